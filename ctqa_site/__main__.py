@@ -1,0 +1,3 @@
+from ctqa_site.commands import main
+
+main(prog_name="ctqa")

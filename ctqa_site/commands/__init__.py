@@ -1,0 +1,33 @@
+"""The `ctqa` command. Each subcommand is a module here that defines `command`."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ml.types import UnusableInput
+
+SUBCOMMANDS = ("serve", "analyze", "lroc")
+
+
+class LazyGroup(click.Group):
+    """Imports only the subcommand that runs, so that `analyze` never waits for Django."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUBCOMMANDS:
+            return None
+        return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UnusableInput as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=LazyGroup, name="ctqa")
+def main() -> None:
+    """Find the lowest CT dose that still does the clinical task."""

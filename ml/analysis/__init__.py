@@ -1,0 +1,1 @@
+"""The whole path from a volume to curves, shared by commands, tasks and pages."""

@@ -1,0 +1,1 @@
+"""Files to checked volumes, dose events and tables."""

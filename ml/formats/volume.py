@@ -1,0 +1,75 @@
+"""A checked CT series: its pixels and the header fields that CTQA keeps."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ml.types import Floats, Ints
+
+AIR_HU = -1000
+
+Reconstruction = Literal["linear", "nonlinear"]
+CtdiPhantomCm = Literal[16, 32]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file or series that could not be used."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesHeader:
+    """The allow-list of header fields. None of them identifies a patient."""
+
+    series_uid: str
+    study_uid: str = ""
+    manufacturer: str = ""
+    model: str = ""
+    station: str = ""
+    serial_number: str = ""
+    software: str = ""
+    protocol_name: str = ""
+    description: str = ""
+    body_part: str = ""
+    acquired_on: str = ""  # ISO date
+    acquisition_key: str = ""  # shared by all reconstructions of one irradiation; "" if unknown
+    kvp: float | None = None
+    kernel: str = ""
+    # Iterative strength, monoenergetic level and whatever else changes the image under one kernel.
+    processing: str = ""
+    reconstruction: Reconstruction | None = None  # None unless the header proves it
+    thickness_mm: float | None = None
+    pitch: float | None = None
+    ctdi_phantom_cm: CtdiPhantomCm | None = None
+    ctdi_phantom_inferred: bool = False  # taken as 32 cm because this is an adult trunk exam
+    simulated: bool = False
+
+    @property
+    def scanner(self) -> str:
+        """A name that tells one machine from another."""
+        unit = " ".join(dict.fromkeys(filter(None, (self.station, self.serial_number))))
+        name = f"{self.manufacturer} {self.model}".strip() or "Unknown scanner"
+        return f"{name} ({unit})" if unit else name
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Volume:
+    """Axial slices ordered by pass, then by rising z. Per-slice arrays hold NaN where unknown."""
+
+    header: SeriesHeader
+    # (slice, row, column); columns run to the patient's left, rows to the back. Padding is air.
+    hu: NDArray[np.int16]
+    pixel_mm: float
+    z_mm: Floats
+    repeat: Ints  # 0 for the first image at a position, 1 for the second, and so on
+    ctdivol_mgy: Floats
+    tube_current_ma: Floats
+    rotation_mas: Floats  # tube current times rotation time
+    # Radius of the reconstructed circle about the image center; None if the corners hold image.
+    field_radius_mm: float | None = None
+    content_hash: str = ""  # the same for the same images, whatever their files, order or UIDs

@@ -1,0 +1,1 @@
+"""Model observers that search a field for a lesion."""

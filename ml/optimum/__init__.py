@@ -1,0 +1,1 @@
+"""LAUC against dose, and the lowest dose that does the task."""

@@ -1,0 +1,1 @@
+"""Finding a phantom, its uniform sections and its inserts."""

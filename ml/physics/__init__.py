@@ -1,0 +1,1 @@
+"""Body outlines and water-equivalent diameter."""

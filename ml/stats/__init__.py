@@ -1,0 +1,1 @@
+"""LROC analysis, intervals and fits."""
