@@ -1,0 +1,99 @@
+"""CSV tables as people and spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ml.types import UnusableInput
+
+MAX_TABLE_BYTES = 200 * 2**20
+MAX_ROWS_ABOVE_HEADER = 20
+DELIMITERS = ",;\t|"
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of stripped text under lower-case names, and the file line of each row."""
+
+    columns: dict[str, list[str]]
+    lines: list[int]
+
+    def refuse(self, row: int, column: str, problem: str) -> UnusableInput:
+        value = self.columns[column][row]
+        return UnusableInput(f"Line {self.lines[row]}: {column} is '{value}', {problem}.")
+
+    def numbers(self, column: str) -> list[float]:
+        """A column of finite numbers, written with decimal points or decimal commas."""
+        cells = [cell.replace("−", "-") for cell in self.columns[column]]
+        for row, cell in enumerate(cells):
+            if not _NUMBER.fullmatch(cell) or math.isinf(float(cell.replace(",", "."))):
+                raise self.refuse(row, column, "which is not a plain number")
+        commas = [row for row, cell in enumerate(cells) if "," in cell]
+        if commas and any("." in cell for cell in cells):
+            raise self.refuse(commas[0], column, "but other rows use a decimal point; use one")
+        if commas and all(_MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas):
+            raise self.refuse(commas[0], column, "which may be thousands; use a decimal point")
+        return [float(cell.replace(",", ".")) for cell in cells]
+
+
+def read_table(path: Path, *, required: Collection[str]) -> Table:
+    """Read the table whose header row holds all `required` names, in any letter case."""
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise UnusableInput(f"{path.name} is larger than {MAX_TABLE_BYTES // 2**20} MiB.")
+        return parse_table(path.read_text(encoding="utf-8-sig"), required=required)
+    except OSError as error:
+        raise UnusableInput(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UnusableInput(f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+
+
+def parse_table(text: str, *, required: Collection[str]) -> Table:
+    try:
+        delimiter, above, names = _find_header(text, required)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        table = Table({name: [] for name in names if name}, [])
+        for raw in islice(reader, above + 1, None):
+            cells = [cell.strip() for cell in raw]
+            if not any(cells) or [_name(cell) for cell in cells] == names:
+                continue
+            if any(cells[len(names) :]):
+                raise UnusableInput(f"Line {reader.line_num} has more cells than the header.")
+            cells += [""] * (len(names) - len(cells))
+            for name, cell in zip(names, cells, strict=False):
+                if name:
+                    table.columns[name].append(cell)
+            table.lines.append(reader.line_num)
+    except csv.Error as error:
+        raise UnusableInput(f"This is not a CSV table: {error}.") from error
+    if not table.lines:
+        raise UnusableInput("The table has a header but no rows.")
+    return table
+
+
+def _name(cell: str) -> str:
+    return "_".join(cell.lower().split())
+
+
+def _find_header(text: str, required: Collection[str]) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of rows above the header, and the column names."""
+    missing = list(required)
+    for delimiter in DELIMITERS:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for above, cells in enumerate(islice(reader, MAX_ROWS_ABOVE_HEADER + 1)):
+            names = [_name(cell) for cell in cells]
+            absent = [name for name in required if name not in names]
+            if not absent:
+                if twice := [name for name in names if name and names.count(name) > 1]:
+                    raise UnusableInput(f"The table has two columns named {twice[0]}.")
+                return delimiter, above, names
+            missing = min(missing, absent, key=len)
+    raise UnusableInput(f"The table has no column named {', '.join(missing)}.")
