@@ -1,6 +1,6 @@
 """A checked CT series: its pixels and the header fields that CTQA keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -48,6 +48,17 @@ class SeriesHeader:
     ctdi_phantom_cm: CtdiPhantomCm | None = None
     ctdi_phantom_inferred: bool = False  # taken as 32 cm because this is an adult trunk exam
     simulated: bool = False
+    lossy: bool = False  # lossy compression changed the noise
+    # Tells apart the reconstructions that share one SeriesInstanceUID. Slices with the same
+    # `dicom_series_uid` and `variant` belong together, even if they come in several uploads.
+    variant: str = ""
+    dicom_series_uid: str = ""
+    frame_uid: str = ""  # frame of reference, which outlines name
+    tilt_deg: float = 0.0  # positive where z rises toward the patient's back
+    scan_field_mm: float | None = None  # diameter of the measured field, about the isocenter
+    patient_position: str = ""
+    patient_sex: Literal["F", "M", ""] = ""
+    patient_age_years: int | None = None  # 90 stands for 90 and over
 
     @property
     def scanner(self) -> str:
@@ -65,7 +76,7 @@ class Volume:
     # (slice, row, column); columns run to the patient's left, rows to the back. Padding is air.
     hu: NDArray[np.int16]
     pixel_mm: float
-    z_mm: Floats
+    z_mm: Floats  # patient z of the image center; it rises toward the head
     repeat: Ints  # 0 for the first image at a position, 1 for the second, and so on
     ctdivol_mgy: Floats
     tube_current_ma: Floats
@@ -73,3 +84,8 @@ class Volume:
     # Radius of the reconstructed circle about the image center; None if the corners hold image.
     field_radius_mm: float | None = None
     content_hash: str = ""  # the same for the same images, whatever their files, order or UIDs
+    center_mm: tuple[float, float] = (0.0, 0.0)  # patient x and y of the image center
+    # Per slice, or empty where the volume was not read from DICOM.
+    event_uids: tuple[str, ...] = ()
+    acquired_s: Floats = field(default_factory=lambda: np.empty(0))  # seconds after midnight
+    instance_number: Floats = field(default_factory=lambda: np.empty(0))

@@ -1,0 +1,199 @@
+"""Opening a DICOM file, and reading its elements without converting those that go unused."""
+
+import io
+import math
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import IO, Any
+
+import pydicom
+from pydicom.datadict import dictionary_VR, tag_for_keyword
+from pydicom.dataelem import DataElement, RawDataElement, convert_raw_data_element
+from pydicom.dataset import Dataset, FileDataset
+from pydicom.multival import MultiValue
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
+
+from ml.formats.sources import GIB, READ_ERRORS, Source, unreadable
+from ml.types import UnusableInput
+
+MAX_INFLATED_BYTES = GIB // 2
+_DEFLATED = DeflatedExplicitVRLittleEndian.encode()
+_META_LENGTH = slice(140, 144)
+_PIXEL_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+# Without a preamble, a file starts with group 0002 or 0008 in either byte order.
+_FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+
+
+def is_dicom(head: bytes) -> bool:
+    return head[128:132] == b"DICM" or head.startswith((b"DICM", *_FIRST_GROUPS))
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Turn whatever a malformed file makes pydicom raise into a reason.
+
+    Its warnings and errors quote element values, which may name the patient, so none is passed on.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except UnusableInput:
+        raise
+    except READ_ERRORS as error:
+        raise UnusableInput(unreadable(error)) from None
+    except Exception:
+        raise UnusableInput("The DICOM file is damaged or cut short. Export it again.") from None
+
+
+def open_dicom(source: Source) -> IO[bytes]:
+    """The file as a stream. A deflated one is inflated here, because pydicom sets no limit."""
+    stream = source.open()
+    start = stream.read(1024)
+    if start.startswith(b"DICM") or _DEFLATED in start:
+        with stream:
+            data = start + stream.read()
+        data = bytes(128) + data if data.startswith(b"DICM") else data
+        return io.BytesIO(_inflated(data) if _DEFLATED in start else data)
+    stream.seek(0)
+    return stream
+
+
+def _inflated(data: bytes) -> bytes:
+    end = _META_LENGTH.stop + int.from_bytes(data[_META_LENGTH], "little")
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    body = inflater.decompress(data[end:], MAX_INFLATED_BYTES)
+    if len(body) == MAX_INFLATED_BYTES:
+        raise UnusableInput(f"The file inflates past the limit of {MAX_INFLATED_BYTES >> 20} MiB.")
+    if not inflater.eof:
+        raise EOFError
+    plain = ExplicitVRLittleEndian.encode().ljust(len(_DEFLATED), b"\0")
+    return data[:end].replace(_DEFLATED, plain) + body
+
+
+def read_header(source: Source, head: bytes) -> tuple[FileDataset, int | None, int]:
+    """The elements before the pixels, where the pixel element starts, and the file's length."""
+    if head[128:132] == b"DICM" and _DEFLATED not in head[:1024]:
+        try:
+            # Most headers end within the bytes already read, which spares a second open.
+            dataset, offset = _parse(io.BytesIO(head))
+            if offset is not None or len(head) == source.size:
+                return dataset, offset, source.size
+        except Exception:
+            if len(head) == source.size:
+                raise
+    with open_dicom(source) as stream:
+        size = stream.getbuffer().nbytes if isinstance(stream, io.BytesIO) else source.size
+        return *_parse(stream), size
+
+
+def _parse(stream: IO[bytes]) -> tuple[FileDataset, int | None]:
+    dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=True)  # type: ignore[arg-type]
+    offset = stream.tell()
+    return dataset, offset if stream.read(4) in _PIXEL_TAGS else None
+
+
+def read_dataset(source: Source) -> FileDataset:
+    """The whole object. Call it, and use what it returns, inside `parsing()`."""
+    with open_dicom(source) as stream:
+        return pydicom.dcmread(io.BytesIO(stream.read()), force=True)
+
+
+@cache
+def tag_of(keyword: str) -> int:
+    tag = tag_for_keyword(keyword)
+    assert tag is not None, keyword
+    return tag
+
+
+@cache
+def _is_numeric_text(tag: int) -> bool:
+    return dictionary_VR(tag) in ("DS", "IS", "TM")
+
+
+class Tags:
+    """A flat view of elements by keyword. Absent, empty and malformed values all read as unknown."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._encoding = dataset.original_character_set
+        self.elements: dict[int, DataElement | RawDataElement] = {}
+        self._add(dataset)
+
+    def _add(self, dataset: Dataset) -> None:
+        # Plain ints, because pydicom's tags compare in Python.
+        self.elements.update({int(tag): element for tag, element in dataset.items()})
+
+    def overlaid(self, *datasets: Dataset) -> "Tags":
+        """These elements, replaced by those of the datasets in turn."""
+        merged = Tags(Dataset())
+        merged._encoding, merged.elements = self._encoding, self.elements.copy()
+        for dataset in datasets:
+            merged._add(dataset)
+        return merged
+
+    def raw(self, tag: int) -> Any:
+        element = self.elements.get(tag)
+        return None if element is None else element.value
+
+    def values(self, keyword: str) -> list[Any]:
+        element = self.elements.get(tag_of(keyword))
+        if element is None:
+            return []
+        if isinstance(element, RawDataElement):
+            element = convert_raw_data_element(element, encoding=self._encoding)
+        if element.is_empty:
+            return []
+        several = isinstance(element.value, MultiValue | list) or element.VR == "SQ"
+        return list(element.value) if several else [element.value]
+
+    def text(self, keyword: str) -> str:
+        return printable(" ".join(str(value) for value in self.values(keyword)))
+
+    def code(self, keyword: str) -> str:
+        """A UID or another value that is ASCII by definition."""
+        return self._ascii(tag_of(keyword))
+
+    def _ascii(self, tag: int) -> str:
+        value = self.raw(tag) or ""
+        return printable(value.decode("latin-1") if isinstance(value, bytes) else str(value))
+
+    def numbers(self, keyword: str) -> tuple[float, ...]:
+        tag = tag_of(keyword)
+        value = self.raw(tag)
+        if value is None:
+            return ()
+        try:
+            as_text = isinstance(value, bytes) and _is_numeric_text(tag)
+            parts = value.rstrip(b"\0 ").split(b"\\") if as_text else self.values(keyword)
+            numbers = tuple(map(float, parts))
+        except (TypeError, ValueError):
+            return ()
+        return numbers if all(map(math.isfinite, numbers)) else ()
+
+    def number(self, keyword: str, default: float = math.nan) -> float:
+        numbers = self.numbers(keyword)
+        return numbers[0] if numbers else default
+
+    def positive(self, *keywords: str) -> float | None:
+        """The first of these values above zero. Scanners write 0 for what they do not know."""
+        for keyword in keywords:
+            if (value := self.number(keyword)) > 0:
+                return value
+        return None
+
+    def private(self, group: int, creator: str, element: int) -> str:
+        """A vendor's text element, in whichever block its creator has reserved."""
+        for block in range(0x10, 0x20):
+            if self._ascii(group << 16 | block) == creator:
+                return self._ascii(group << 16 | block << 8 | element)
+        return ""
+
+
+def printable(text: str, limit: int = 200) -> str:
+    """Text fit to store: no control characters, and no longer than any honest value."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
+    return text.strip()[:limit]
