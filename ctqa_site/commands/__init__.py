@@ -7,7 +7,7 @@ import click
 
 from ml.types import UnusableInput
 
-SUBCOMMANDS = ("serve", "analyze", "lroc")
+SUBCOMMANDS = ("serve", "manage", "analyze", "lroc")
 
 
 class LazyGroup(click.Group):

@@ -1,0 +1,1 @@
+"""The Django apps, which store, schedule and show what `ml` computes."""

@@ -1,0 +1,1 @@
+"""Users, their tokens, and the way in for the first of them."""

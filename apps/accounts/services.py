@@ -1,0 +1,41 @@
+import secrets
+
+from django.contrib.auth.forms import BaseUserCreationForm
+from django.db import transaction
+from django.urls import reverse
+from django.utils.crypto import salted_hmac
+
+from apps.accounts.models import Token, User
+
+
+def first_user_key() -> str:
+    """Proof of having seen this site's console, or of being able to read its data folder."""
+    return salted_hmac("first user", "", algorithm="sha256").hexdigest()[:32]
+
+
+def first_user_path() -> str | None:
+    """Where to create the first user, or None once there is one."""
+    return None if User.objects.exists() else f"{reverse('first-user')}?key={first_user_key()}"
+
+
+def create_first_user(form: BaseUserCreationForm) -> User | None:
+    """Save the form's user as the administrator, unless somebody else came first."""
+    user = form.save(commit=False)
+    user.is_staff = user.is_superuser = True
+    with transaction.atomic():
+        if User.objects.exists():
+            return None
+        user.save()
+    return user
+
+
+def create_token(user: User, name: str) -> str:
+    """A new key, which cannot be shown again."""
+    key = f"ctqa_{secrets.token_urlsafe(32)}"
+    Token.objects.create(user=user, name=name, digest=Token.digest_of(key))
+    return key
+
+
+def set_active(user: User, *, active: bool) -> None:
+    """A disabled user's sessions and tokens stop working at once."""
+    User.objects.filter(pk=user.pk).update(is_active=active)

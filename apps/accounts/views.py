@@ -1,0 +1,89 @@
+from typing import Any, cast
+
+from django.contrib import messages
+from django.contrib.auth import login
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import LoginView, PasswordChangeView
+from django.contrib.messages.views import SuccessMessageMixin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse_lazy
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from apps.accounts import services
+from apps.accounts.forms import NewUserForm, SignInForm, TokenForm
+from apps.accounts.models import User
+
+
+def signed_in_user(request: Any) -> User:
+    """The user of a page or REST request, both of which have been checked for one."""
+    return cast(User, request.user)
+
+
+class SignIn(LoginView):
+    template_name = "accounts/sign_in.html"
+    authentication_form = SignInForm
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(has_users=User.objects.exists(), **kwargs)
+
+
+class ChangePassword(SuccessMessageMixin, PasswordChangeView):
+    template_name = "accounts/password.html"
+    success_url = reverse_lazy("account")
+    success_message = "Your password is changed."
+
+
+@login_not_required
+def first_user(request: HttpRequest) -> HttpResponse:
+    has_key = constant_time_compare(request.GET.get("key", ""), services.first_user_key())
+    if User.objects.exists() or not has_key:
+        return redirect("sign-in")
+    form = NewUserForm(request.POST or None)
+    if form.is_valid():
+        if user := services.create_first_user(form):
+            login(request, user)
+        return redirect("/")
+    return render(request, "accounts/first_user.html", {"form": form})
+
+
+@never_cache
+def account(request: HttpRequest) -> HttpResponse:
+    form, key = TokenForm(request.POST or None), None
+    if form.is_valid():
+        key = services.create_token(signed_in_user(request), form.cleaned_data["name"])
+        form = TokenForm()
+    return render(request, "accounts/account.html", {"form": form, "key": key})
+
+
+@require_POST
+def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
+    get_object_or_404(signed_in_user(request).tokens, pk=pk).delete()
+    messages.success(request, "The token is revoked.")
+    return redirect("account")
+
+
+def _require_staff(request: HttpRequest) -> None:
+    if not signed_in_user(request).is_staff:
+        raise PermissionDenied("Only an administrator can manage users.")
+
+
+def users(request: HttpRequest) -> HttpResponse:
+    _require_staff(request)
+    form = NewUserForm(request.POST or None)
+    if form.is_valid():
+        messages.success(request, f"{form.save()} can now sign in.")
+        return redirect("users")
+    context = {"form": form, "users": User.objects.order_by("username")}
+    return render(request, "accounts/users.html", context)
+
+
+@require_POST
+def switch_user(request: HttpRequest, pk: int) -> HttpResponse:
+    _require_staff(request)
+    others = User.objects.exclude(pk=signed_in_user(request).pk)
+    services.set_active(get_object_or_404(others, pk=pk), active="enable" in request.POST)
+    return redirect("users")

@@ -1,0 +1,1 @@
+"""What every app shares: durable jobs, the file store, charts, CSV and REST defaults."""

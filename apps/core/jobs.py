@@ -1,0 +1,181 @@
+"""Durable jobs.
+
+A broker loses the message that a killed worker was running. So a worker claims the Job row and
+keeps a heartbeat on it, and a row whose worker fell silent is queued again. A handler may thus run
+more than once, and must give the same outcome when it does.
+"""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from celery import current_app
+from django.conf import settings
+from django.db import DatabaseError, connection, transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+from django.utils.module_loading import import_string
+
+from apps.core.models import UNFINISHED, Job, JobStatus
+from ml.types import UnusableInput
+
+logger = logging.getLogger(__name__)
+
+TASK_NAME = "ctqa.run_job"
+MAX_ATTEMPTS = 3
+STALE_AFTER = timedelta(seconds=30)  # longer than a heartbeat may have to wait for the database
+
+# Takes the fraction done and a few words on the present step.
+Progress = Callable[[float, str], None]
+Handler = Callable[[str, Progress], None]
+
+
+def _path(handler: Handler) -> str:
+    return f"{handler.__module__}.{handler.__name__}"
+
+
+def jobs_of(handler: Handler, subject: object) -> QuerySet[Job]:
+    """The jobs of one handler for one subject, the newest first."""
+    return Job.objects.filter(handler=_path(handler), subject=str(subject))
+
+
+def unfinished() -> QuerySet[Job]:
+    """The running jobs, then the waiting ones in their order."""
+    return Job.objects.filter(status__in=UNFINISHED).order_by("-status", "id")
+
+
+def enqueue(
+    handler: Handler, subject: object, *, title: str, page: str, simulated: bool = False
+) -> Job:
+    """Have a worker call `handler(str(subject), progress)`, unless the same call is waiting.
+
+    Call this inside the transaction that makes the work necessary: then both happen or neither.
+    """
+    with transaction.atomic():
+        if waiting := jobs_of(handler, subject).filter(status=JobStatus.QUEUED).first():
+            return waiting
+        job = Job.objects.create(
+            handler=_path(handler),
+            subject=str(subject),
+            title=title[:300],
+            page=page,
+            simulated=simulated,
+        )
+        _send(job.pk)
+    return job
+
+
+def _send(pk: int) -> None:
+    # `robust`: should the broker be down, the row is safe and `recover_stale` sends it again.
+    transaction.on_commit(lambda: current_app.send_task(TASK_NAME, (pk,)), robust=True)
+
+
+def retry(job: Job) -> bool:
+    """Queue a failed job afresh. False if it has not failed."""
+    failed = Job.objects.filter(pk=job.pk, status=JobStatus.FAILED)
+    fresh = {"attempts": 0, "progress": 0, "step": "", "error": "", "finished_at": None}
+    if not failed.update(status=JobStatus.QUEUED, heartbeat_at=timezone.now(), **fresh):
+        return False
+    _send(job.pk)
+    return True
+
+
+def run(pk: int, worker: str) -> None:
+    """Run a job, unless another worker has claimed it."""
+    claimed = Job.objects.filter(pk=pk, status=JobStatus.QUEUED).update(
+        status=JobStatus.RUNNING,
+        worker=worker,
+        attempts=F("attempts") + 1,
+        heartbeat_at=timezone.now(),
+    )
+    if not claimed:
+        return
+    job = Job.objects.get(pk=pk)
+    # Empty once this worker has been given up for dead, so that it cannot undo its successor.
+    mine = Job.objects.filter(pk=pk, status=JobStatus.RUNNING, worker=worker, attempts=job.attempts)
+
+    def progress(fraction: float, step: str) -> None:
+        mine.update(progress=fraction, step=step)
+
+    try:
+        with _heartbeat(mine):
+            import_string(job.handler)(job.subject, progress)
+    except Exception as error:
+        _fail(mine, _cause(error))
+    else:
+        mine.update(status=JobStatus.DONE, progress=1, step="", finished_at=timezone.now())
+
+
+def _fail(jobs: QuerySet[Job], cause: str) -> None:
+    jobs.update(status=JobStatus.FAILED, error=cause, finished_at=timezone.now())
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnusableInput):
+        return str(error)
+    # The text of an unforeseen error may quote a header or a file name, so only its place is kept.
+    name = type(error).__name__
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("A job failed with %s:\n%s", name, frames)
+    if isinstance(error, OSError) and error.strerror:
+        return f"The data folder could not be used: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return "This machine ran out of memory."
+    return f"CTQA met an error of its own ({name}). The server's log shows where."
+
+
+@contextmanager
+def _heartbeat(job: QuerySet[Job]) -> Iterator[None]:
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(settings.JOB_HEARTBEAT_S):
+            with suppress(DatabaseError):  # the next beat tries again
+                job.update(heartbeat_at=timezone.now())
+        connection.close()
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _requeue(orphans: QuerySet[Job]) -> None:
+    _fail(
+        orphans.filter(attempts__gte=MAX_ATTEMPTS),
+        f"The worker died {MAX_ATTEMPTS} times on this job. It may have run out of memory.",
+    )
+    orphans.update(status=JobStatus.QUEUED, step="Starting again after the worker stopped")
+    send_waiting()
+
+
+def release(worker: str, *, crashed: bool) -> None:
+    """Queue again what a worker that is known to have ended was running."""
+    orphans = Job.objects.filter(status=JobStatus.RUNNING, worker=worker)
+    if not crashed:  # an orderly stop is not the job's fault
+        orphans.update(attempts=F("attempts") - 1)
+    _requeue(orphans)
+
+
+def send_waiting() -> None:
+    """Send a message for every queued job. One too many is harmless."""
+    waiting = Job.objects.filter(status=JobStatus.QUEUED)
+    waiting.update(heartbeat_at=timezone.now())
+    for pk in list(waiting.order_by("id").values_list("pk", flat=True)):
+        _send(pk)
+
+
+def recover_stale() -> None:
+    """Queue again the jobs whose worker fell silent or whose message was lost."""
+    stale = Job.objects.filter(heartbeat_at__lt=timezone.now() - STALE_AFTER)
+    if (orphans := stale.filter(status=JobStatus.RUNNING)).exists():
+        _requeue(orphans)
+    elif (
+        stale.filter(status=JobStatus.QUEUED).exists()
+        and not Job.objects.filter(status=JobStatus.RUNNING).exists()
+    ):
+        send_waiting()

@@ -1,0 +1,55 @@
+from django.db import models
+
+
+class JobStatus(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+
+
+UNFINISHED = (JobStatus.QUEUED, JobStatus.RUNNING)
+
+
+class Job(models.Model):
+    """Work for a worker. This row is the truth; a broker's message only points to it."""
+
+    handler = models.CharField(max_length=200)  # the dotted path of a function
+    subject = models.CharField(max_length=64)  # the primary key of what it works on
+    title = models.CharField(max_length=300)
+    page = models.CharField(max_length=200)  # where its result will be
+    simulated = models.BooleanField(default=False)
+    status = models.CharField(max_length=10, choices=JobStatus, default=JobStatus.QUEUED)
+    progress = models.FloatField(default=0)  # 0 to 1
+    step = models.CharField(max_length=200, blank=True)
+    error = models.TextField(blank=True)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    worker = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    heartbeat_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ("-id",)
+        indexes = (models.Index(fields=("status",)), models.Index(fields=("handler", "subject")))
+
+    def __str__(self) -> str:
+        return self.title
+
+    @property
+    def unfinished(self) -> bool:
+        return self.status in UNFINISHED
+
+
+class Result(models.Model):
+    """A row that is written once and never changed."""
+
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        abstract = True
+
+    def save(self, **kwargs: object) -> None:
+        if not self._state.adding:
+            raise TypeError("A stored result is never overwritten.")
+        super().save(force_insert=True)

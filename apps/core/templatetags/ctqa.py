@@ -1,0 +1,73 @@
+"""Tags and filters that every template has without loading them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from django import forms, template
+from django.utils.html import format_html, json_script
+from django.utils.safestring import SafeString
+
+from apps.core import jobs
+from apps.core.charts import Figure
+
+register = template.Library()
+
+UNKNOWN = "–"
+
+
+@register.filter
+def number(value: float | None, digits: int = 1) -> str:
+    """A number with fixed decimals, or a dash where it is unknown."""
+    return UNKNOWN if value is None or value == "" else f"{value:z.{digits}f}"
+
+
+@register.filter
+def short(value: float | None) -> str:
+    """A number that a person or a scanner stated, without trailing zeros."""
+    return UNKNOWN if value is None or value == "" else f"{value:.4g}"
+
+
+@register.filter
+def interval(value: Sequence[float | None] | None, digits: int = 1) -> str:
+    return f"{number(value[0], digits)} to {number(value[1], digits)}" if value else UNKNOWN
+
+
+@register.simple_tag
+def moment(value: datetime | None) -> str:
+    """A time, which site.js shows in the reader's own zone."""
+    if value is None:
+        return UNKNOWN
+    text = f"{value:%Y-%m-%d %H:%M} UTC"
+    return format_html('<time datetime="{}">{}</time>', value.isoformat(), text)
+
+
+@register.simple_tag
+def chart(figure: Figure) -> SafeString:
+    """A plotly chart. The page must include core/chart_scripts.html."""
+    return format_html(
+        '<div class="chart" role="figure" aria-label="{}" style="height:{}px">{}</div>',
+        figure["title"],
+        figure["layout"]["height"],
+        json_script(figure),
+    )
+
+
+@register.simple_tag
+def simulated(flag: bool) -> SafeString:
+    """The mark that simulated data carries wherever it is shown."""
+    return SafeString('<span class="tag tag-simulated">Simulated</span>' if flag else "")
+
+
+@register.inclusion_tag("core/field.html")
+def field(bound: forms.BoundField, width: str = "mb-3") -> dict[str, Any]:
+    """A form field with its label, help and errors."""
+    kinds = {"select": "form-select", "checkbox": "form-check-input"}
+    style = kinds.get(bound.widget_type, "form-control") + (" is-invalid" if bound.errors else "")
+    return {"field": bound, "widget": bound.as_widget(attrs={"class": style}), "width": width}
+
+
+@register.inclusion_tag("core/activity.html")
+def activity() -> dict[str, Any]:
+    """Live progress of all unfinished jobs. The page reloads when they have ended."""
+    return {"jobs": jobs.unfinished()}

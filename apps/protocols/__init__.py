@@ -1,0 +1,1 @@
+"""Scanners, their protocols, and the task and dose that a physicist states for each."""

@@ -1,0 +1,1 @@
+"""Uploads to checked, de-identified series, and the viewer."""

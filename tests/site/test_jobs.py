@@ -1,0 +1,127 @@
+import errno
+
+import pytest
+from django.utils import timezone
+
+from apps.core import jobs
+from apps.core.models import Job
+from ml.types import UnusableInput
+
+pytestmark = pytest.mark.django_db
+
+calls = []
+FAULTS = {
+    "unusable": UnusableInput("Scan the uniform module."),
+    "full": OSError(errno.ENOSPC, "No space left on device", "Doe^Jane.dcm"),
+    "bug": KeyError("Doe^Jane"),
+}
+
+
+def work(subject, progress):
+    calls.append(subject)
+    if subject in FAULTS:
+        raise FAULTS[subject]
+    if subject == "overtaken" and len(calls) == 1:
+        jobs.release("first", crashed=True)
+        jobs.run(Job.objects.get().pk, "second")
+        raise UnusableInput("The first worker wakes up too late.")
+
+
+@pytest.fixture(autouse=True)
+def sent(monkeypatch):
+    """The jobs for which a message went to the broker."""
+    calls.clear()
+    monkeypatch.setattr(jobs, "_send", (messages := []).append)
+    return messages
+
+
+def queue(subject="fine"):
+    return jobs.enqueue(work, subject, title="Work", page="/jobs/")
+
+
+def silent_for_long(**state):
+    Job.objects.update(heartbeat_at=timezone.now() - 2 * jobs.STALE_AFTER, **state)
+
+
+def test_a_message_delivered_twice_runs_the_job_once():
+    job = queue()
+    jobs.run(job.pk, "a")
+    jobs.run(job.pk, "b")
+    assert calls == ["fine"]
+    assert Job.objects.get().status == "done"
+
+
+def test_work_that_is_already_waiting_is_not_queued_again_but_running_work_is():
+    assert queue() == queue()
+    Job.objects.update(status="running")
+    queue()
+    assert Job.objects.count() == 2
+
+
+@pytest.mark.parametrize(
+    ("subject", "cause"),
+    [("unusable", "Scan the uniform module."), ("full", "No space left"), ("bug", "KeyError")],
+)
+def test_a_failure_gives_its_cause_and_never_quotes_the_data(browser, caplog, subject, cause):
+    jobs.run(queue(subject).pk, "a")
+    page = browser.get("/jobs/").text
+    assert cause in page
+    assert "Doe" not in page + caplog.text
+
+
+def test_only_a_failed_job_can_be_retried(api, sent):
+    job = queue("unusable")
+    assert api.post(f"/api/jobs/{job.pk}/retry/").status_code == 400
+    jobs.run(job.pk, "a")
+    retried = api.post(f"/api/jobs/{job.pk}/retry/").json()
+    assert (retried["status"], retried["error"]) == ("queued", "")
+    assert sent == [job.pk, job.pk]
+
+
+def test_a_job_is_taken_from_a_silent_worker_but_not_from_a_live_one(sent):
+    job = queue()
+    Job.objects.update(status="running", attempts=1)
+    jobs.recover_stale()
+    assert Job.objects.get().status == "running"
+
+    silent_for_long()
+    jobs.recover_stale()
+    assert Job.objects.get().status == "queued"
+    assert sent == [job.pk, job.pk]
+
+
+def test_a_lost_message_is_sent_again(sent):
+    job = queue()
+    silent_for_long()
+    jobs.recover_stale()
+    jobs.recover_stale()
+    assert sent == [job.pk, job.pk]
+
+
+def test_a_job_that_keeps_killing_its_worker_fails():
+    queue()
+    silent_for_long(status="running", attempts=jobs.MAX_ATTEMPTS)
+    jobs.recover_stale()
+    assert "The worker died" in Job.objects.get(status="failed").error
+
+
+def test_stopping_the_server_costs_a_job_no_attempt():
+    queue()
+    Job.objects.update(status="running", worker="a", attempts=jobs.MAX_ATTEMPTS)
+    jobs.release("a", crashed=False)
+    assert Job.objects.get().status == "queued"
+
+
+def test_a_worker_given_up_for_dead_cannot_undo_its_successor():
+    jobs.run(queue("overtaken").pk, "first")
+    assert len(calls) == 2
+    assert Job.objects.get().status == "done"
+
+
+def test_a_page_that_shows_a_job_reloads_when_it_ends(browser):
+    job = queue()
+    for url in (f"/jobs/{job.pk}/progress/", "/jobs/activity/"):
+        assert "Waiting for the worker" in browser.get(url).text
+    jobs.run(job.pk, "a")
+    for url in (f"/jobs/{job.pk}/progress/", "/jobs/activity/"):
+        assert browser.get(url)["HX-Refresh"] == "true"
