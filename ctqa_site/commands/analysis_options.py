@@ -1,0 +1,97 @@
+"""The options of every command that analyzes phantom scans."""
+
+import json
+from collections.abc import Callable
+from functools import wraps
+from typing import IO, Any
+
+import click
+
+from ml.analysis.files import Options
+from ml.observers.linear import DEFAULT_OBSERVER, OBSERVERS
+from ml.observers.task import Task
+from ml.optimum.recommendation import Target
+from ml.phantoms.layouts import Layout, layout_from_dict
+from ml.types import UnusableInput
+
+_OPTIONS = (
+    click.option(
+        "--diameter-mm", default=Task.diameter_mm, show_default=True, help="Of the lesion."
+    ),
+    click.option(
+        "--contrast-hu", default=Task.contrast_hu, show_default=True, help="Of the lesion."
+    ),
+    click.option("--target-lauc", default=Target.lauc, show_default=True),
+    click.option(
+        "--observer",
+        type=click.Choice(list(OBSERVERS)),
+        default=DEFAULT_OBSERVER,
+        show_default=True,
+    ),
+    click.option(
+        "--reconstruction",
+        type=click.Choice(["linear", "nonlinear"]),
+        help="Where the headers leave it open. Linear means filtered back projection.",
+    ),
+    click.option(
+        "--ctdi-phantom", type=click.Choice([16, 32]), help="In cm, if the headers lack it."
+    ),
+    click.option(
+        "--ctdivol",
+        multiple=True,
+        metavar="[SERIES=]MGY",
+        help="For series that lack it. SERIES is a UID or a description.",
+    ),
+    click.option(
+        "--layout",
+        multiple=True,
+        type=click.File(encoding="utf-8-sig"),
+        help="A phantom of your own, as the site exports it.",
+    ),
+    click.option("--image-quality", is_flag=True, help="Add the full AAPM TG-233 report."),
+)
+
+
+def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Hand the command these options as `options` and `target`."""
+
+    @wraps(command)
+    def wrapper(**given: Any) -> None:
+        options = Options(
+            task=Task(given.pop("diameter_mm"), given.pop("contrast_hu")),
+            observer=given.pop("observer"),
+            reconstruction=given.pop("reconstruction"),
+            ctdi_phantom_cm=given.pop("ctdi_phantom"),
+            ctdivol_mgy=_doses(given.pop("ctdivol")),
+            layouts=tuple(map(_layout, given.pop("layout"))),
+            with_quality=given.pop("image_quality"),
+        )
+        command(options=options, target=Target(given.pop("target_lauc")), **given)
+
+    decorated: Callable[..., None] = wrapper
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _doses(entries: tuple[str, ...]) -> dict[str, float]:
+    doses: dict[str, float] = {}
+    for entry in entries:
+        series, _, number = entry.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            raise UnusableInput(
+                f"--ctdivol needs mGy with a decimal point, not '{number}'."
+            ) from None
+        if doses.setdefault(series, value) != value:
+            raise UnusableInput("--ctdivol gives two values for the same series. Use SERIES=MGY.")
+    return doses
+
+
+def _layout(file: IO[str]) -> Layout:
+    try:
+        data = json.load(file)
+    except (ValueError, RecursionError) as error:
+        raise UnusableInput(f"{file.name} is not a JSON file: {error}.") from error
+    return layout_from_dict(data)

@@ -1,0 +1,179 @@
+"""Everything that is measured in one uniform section."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.observers.inserted import blurred_disc, detect_inserted, lesion_ttf
+from ml.observers.linear import DEFAULT_OBSERVER, find_observer
+from ml.observers.rods import RodImages, RodResult, blur_sensitivity, measure_rods, task_ratio
+from ml.observers.search import LrocCurve, SearchCurve
+from ml.observers.task import Task
+from ml.phantoms.discs import fit_disc
+from ml.phantoms.layouts import PlacedModule, Placement, Rod
+from ml.phantoms.outlines import Outline, coarse_images, find_outline
+from ml.phantoms.sections import Section, check_section, exposure, same_size
+from ml.quality.inserts import Insert, insert_edge, measure_inserts
+from ml.quality.noise import Noise, Nps, extract_noise
+from ml.quality.ttf import (
+    EdgeResponse,
+    Ttf,
+    assumed_response,
+    gaussian_response,
+    middle_slab,
+    surface_response,
+)
+from ml.stats.blocks import Estimate
+from ml.types import Interval
+
+METHOD_VERSION = "1"
+SAME_MODULE_EXPOSURE = 0.25  # rods scanned at another dose say nothing about this one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """Nothing in it is random: the same volume, section, task and observer give it again."""
+
+    section: Section
+    task: Task
+    observer: str
+    efficiency: float
+    log_efficiency_sd: float
+    noise_hu: float
+    slice_correlation: float | None
+    nps: Nps
+    ttf: Ttf
+    log_d_prime: Estimate
+    search: SearchCurve
+    lroc: LrocCurve
+    counted_lauc: float | None  # from searching the few real fields: a rough check on `lauc`
+    heavy_tails: float  # above 1 where noise is not Gaussian; d' is already divided by it
+    rods: tuple[RodResult, ...] = ()
+    rod_ratio: Estimate | None = None  # real over inserted response for this task
+    method_version: str = METHOD_VERSION
+
+    @property
+    def wed_cm(self) -> float | None:
+        return self.section.wed_cm
+
+    @property
+    def d_prime(self) -> float:
+        return math.exp(self.log_d_prime.value)
+
+    @property
+    def lauc(self) -> float:
+        return float(self.search.lauc(self.d_prime))
+
+    @property
+    def lauc_ci(self) -> Interval:
+        return Interval(*self.search.lauc(np.exp(self.log_d_prime.interval)).tolist())
+
+    def faintest_contrast_hu(self, target_lauc: float) -> float:
+        """The contrast at which a lesion of the task's size just reaches the target."""
+        return abs(self.task.contrast_hu) * self.search.d_prime_for(target_lauc) / self.d_prime
+
+
+class Examination:
+    """One section of one volume. It keeps what several tasks and observers have in common."""
+
+    def __init__(
+        self, volume: Volume, section: Section, placement: Placement | None = None
+    ) -> None:
+        check_section(volume, section)
+        self.volume, self.section = volume, section
+        self.modules = [m for m in (placement or Placement()).modules if self._belongs(m)]
+        self._insert_edges: dict[Insert, EdgeResponse | None] = {}
+
+    def measure(self, task: Task | None = None, observer: str = DEFAULT_OBSERVER) -> Measurement:
+        task, model = task or Task(), find_observer(observer)
+        noise, edge = self.noise, self.edge(task.contrast_hu)
+        detection = detect_inserted(noise, edge, task, model)
+        rods = [r for images in self.rod_images for r in measure_rods(images, noise, edge, model)]
+        signal = blurred_disc(noise, task.diameter_mm, lesion_ttf(edge))
+        template = model.template(noise, signal, task.diameter_mm)
+        return Measurement(
+            section=self.section,
+            task=task,
+            observer=model.name,
+            efficiency=model.efficiency,
+            log_efficiency_sd=model.log_efficiency_sd,
+            noise_hu=noise.sd_hu,
+            slice_correlation=noise.slice_correlation,
+            nps=self.nps,
+            ttf=edge.summary(self.volume.pixel_mm),
+            log_d_prime=detection.log_d_prime,
+            search=detection.search,
+            lroc=detection.lroc,
+            counted_lauc=detection.counted_lauc,
+            heavy_tails=detection.heavy_tails,
+            rods=tuple(rods),
+            rod_ratio=task_ratio(rods, task, blur_sensitivity(noise, signal, template)),
+        )
+
+    @cached_property
+    def noise(self) -> Noise:
+        return extract_noise(self.volume, self.section)
+
+    @cached_property
+    def nps(self) -> Nps:
+        return self.noise.radial_nps()
+
+    @cached_property
+    def rod_images(self) -> list[RodImages]:
+        return [RodImages(self.volume, m) for m in self.modules if m.module.kind == "low_contrast"]
+
+    @cached_property
+    def inserts(self) -> list[tuple[PlacedModule, Rod, Insert]]:
+        modules = [m for m in self.modules if m.module.kind == "inserts"]
+        return [(m, *found) for m in modules for found in measure_inserts(self.volume, m)]
+
+    @cached_property
+    def outline(self) -> Outline | None:
+        images, grid = coarse_images(self.volume, middle_slab(self.volume, self.section.slices))
+        return find_outline(self.volume, images.mean(axis=0), grid)
+
+    @cached_property
+    def surface(self) -> EdgeResponse | None:
+        slices = middle_slab(self.volume, self.section.slices)
+        return surface_response(self.volume, slices, self.outline) if self.outline else None
+
+    def edge(self, contrast_hu: float) -> EdgeResponse:
+        """The TTF from the edge nearest this contrast."""
+
+        def distance(found: tuple[PlacedModule, Rod, Insert]) -> float:
+            return abs(math.log(max(1, abs(found[2].contrast_hu)) / abs(contrast_hu)))
+
+        for found in sorted(self.inserts, key=distance):
+            if edge := self.insert_edge(*found):
+                return edge
+        return self.surface or self._rod_edge() or assumed_response(self.nps.mean_frequency_per_mm)
+
+    def insert_edge(self, placed: PlacedModule, rod: Rod, insert: Insert) -> EdgeResponse | None:
+        if insert not in self._insert_edges:
+            self._insert_edges[insert] = insert_edge(self.volume, placed, rod, insert)
+        return self._insert_edges[insert]
+
+    def _rod_edge(self) -> EdgeResponse | None:
+        """In a field that holds one faint rod and no other edge: the Gaussian that fits the rod."""
+        for images in self.rod_images:
+            for rod in sorted(images.rods, key=lambda rod: -rod.diameter_mm):
+                contrast_hu = images.nominal_hu(rod)
+                disc = fit_disc(
+                    images.image,
+                    images.noise.grid,
+                    images.placed.circle(rod),
+                    [rod.diameter_mm],
+                    contrast_range_hu=(contrast_hu, contrast_hu),
+                )
+                ttf50_per_mm = math.sqrt(math.log(2) / 2) / (math.pi * disc.blur_mm)
+                return replace(gaussian_response(ttf50_per_mm, "rod"), contrast_hu=contrast_hu)
+        return None
+
+    def _belongs(self, placed: PlacedModule) -> bool:
+        level = exposure(self.volume)
+        ratio = level[list(placed.slices)].mean() / level[list(self.section.slices)].mean()
+        sizes = (placed.wed_cm, self.section.wed_cm)
+        return (None in sizes or same_size(*sizes)) and abs(math.log(ratio)) < SAME_MODULE_EXPOSURE

@@ -1,0 +1,123 @@
+"""What pages draw: regions over the slices, and example lesions."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import fft
+
+from ml.analysis.measurement import Examination
+from ml.analysis.survey import Survey
+from ml.formats.volume import Volume
+from ml.observers.inserted import blurred_disc, lesion_ttf
+from ml.observers.rods import RodImages
+from ml.observers.task import FIELD_MM, Task
+from ml.phantoms.geometry import Circle, Grid
+from ml.phantoms.outlines import coarse_images, find_outline
+from ml.quality.ttf import middle_slab
+from ml.types import Floats
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """A shape over some slices. Pixel coordinates: the first pixel's center is (0, 0)."""
+
+    kind: Literal["noise", "hole", "surface", "insert", "rod"]
+    label: str
+    slices: tuple[int, ...]
+    circle_px: tuple[float, float, float] | None = None  # column, row, radius
+    points_px: tuple[tuple[float, float], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A field in HU above its background, and where its lesion lies."""
+
+    image: Floats
+    pixel_mm: float
+    column: float
+    row: float
+    diameter_mm: float
+    contrast_hu: float
+
+
+def overlays(volume: Volume, survey: Survey) -> list[Overlay]:
+    grid = Grid.of(volume)
+
+    def pixels(circle: Circle) -> tuple[float, float, float]:
+        return grid.column(circle.x_mm), grid.row(circle.y_mm), circle.radius_mm / grid.pixel_mm
+
+    shapes = []
+    for section in survey.sections:
+        shapes.append(Overlay("noise", "Noise region", section.slices, pixels(section.region)))
+        shapes += [Overlay("hole", "Left out", section.slices, pixels(h)) for h in section.holes]
+        images, coarse = coarse_images(volume, middle_slab(volume, section.slices))
+        if (
+            outline := find_outline(volume, images.mean(axis=0), coarse)
+        ) and outline.outer_radius_mm:
+            points = tuple(
+                (grid.column(x), grid.row(y)) for x, y in outline.surface_mm[::3].tolist()
+            )
+            shapes.append(Overlay("surface", "Surface", section.slices, points_px=points))
+    for placed in survey.placement.modules:
+        kind: Literal["rod", "insert"] = "rod" if placed.module.kind == "low_contrast" else "insert"
+        shapes += [
+            Overlay(kind, rod.name, placed.slices, pixels(placed.circle(rod)))
+            for rod in placed.module.rods
+        ]
+    return shapes
+
+
+def inserted_example(examination: Examination, task: Task) -> Example:
+    """The task's lesion, off center, in the section's own noise."""
+    noise, pixel_mm = examination.noise, examination.volume.pixel_mm
+    # In a small region, show the largest square that is all noise.
+    side = round(min(FIELD_MM, math.sqrt(2) * examination.section.region.radius_mm) / pixel_mm)
+    corners = [
+        (int(top), int(left))
+        for top in np.linspace(0, noise.grid.rows - side, 7)[[3, 2, 4, 1, 5]]
+        for left in np.linspace(0, noise.grid.columns - side, 7)[[3, 2, 4, 1, 5]]
+    ]
+    top, left = max(corners, key=lambda c: noise.mask[c[0] :, c[1] :][:side, :side].sum())
+    signal = blurred_disc(noise, task.diameter_mm, lesion_ttf(examination.edge(task.contrast_hu)))
+    row, column = round(0.4 * side), round(0.62 * side)
+    lesion = np.roll(fft.irfft2(signal), (row, column), (0, 1))[:side, :side] / pixel_mm**2
+    field = noise.images[len(noise.images) // 2, top : top + side, left : left + side]
+    return Example(
+        field + task.contrast_hu * lesion, pixel_mm, column, row, task.diameter_mm, task.contrast_hu
+    )
+
+
+def real_and_inserted(examination: Examination, task: Task) -> tuple[Example, Example] | None:
+    """The real rod most like the task, in one slice, and its copy inserted into uniform noise."""
+    rods = [(images, rod) for images in examination.rod_images for rod in images.rods]
+    if not rods:
+        return None
+    images, rod = min(
+        rods,
+        key=lambda pair: (
+            abs(pair[1].diameter_mm - task.diameter_mm),
+            abs(pair[0].nominal_hu(pair[1]) - task.contrast_hu),
+        ),
+    )
+    like_rod = Task(min(rod.diameter_mm, 25), images.contrast(images.nominal_hu(rod)).value)
+    inserted = inserted_example(examination, like_rod)
+    return _rod_field(examination.volume, images, images.placed.circle(rod), inserted), inserted
+
+
+def _rod_field(volume: Volume, images: RodImages, rod: Circle, like: Example) -> Example:
+    grid, side = Grid.of(volume), len(like.image)
+    row, column = grid.row(rod.y_mm), grid.column(rod.x_mm)
+    top = int(np.clip(round(row - like.row), 0, max(0, grid.rows - side)))
+    left = int(np.clip(round(column - like.column), 0, max(0, grid.columns - side)))
+    middle = images.placed.slices[len(images.placed.slices) // 2]
+    field = volume.hu[middle, top : top + side, left : left + side].astype(np.float32)
+    return Example(
+        field - np.median(field),
+        grid.pixel_mm,
+        column - left,
+        row - top,
+        like.diameter_mm,
+        like.contrast_hu,
+    )

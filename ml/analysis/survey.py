@@ -1,0 +1,106 @@
+"""What a series holds: which phantom, and where it is uniform."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.observers.rods import module_section
+from ml.phantoms.geometry import Circle
+from ml.phantoms.layouts import Layout, Placement, built_in_layouts
+from ml.phantoms.outlines import Overview, look_over
+from ml.phantoms.recognition import recognize
+from ml.phantoms.sections import (
+    REGION_RADIUS_MM,
+    SMALLEST_REGION_RADIUS_MM,
+    Section,
+    find_sections,
+    noise_region,
+    one_per_size_and_exposure,
+    same_size,
+)
+from ml.physics.body import BODY_THRESHOLD_HU
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Plain data, which a user may correct before it is measured."""
+
+    placement: Placement
+    sections: tuple[Section, ...]
+    is_patient: bool = False
+    reason: str = ""  # why there are no sections
+
+    @property
+    def phantom(self) -> str:
+        return self.placement.phantom
+
+
+def survey(volume: Volume, user_layouts: Sequence[Layout] = ()) -> Survey:
+    overview = look_over(volume)
+    found = find_sections(overview)
+    placement = recognize(overview, found, (*user_layouts, *built_in_layouts()))
+    sections = choose_sections(overview, found, placement)
+    if not sections and not placement.modules and _looks_like_patient(overview):
+        reason = "This looks like a patient, not a phantom: no part of it is uniform."
+        return Survey(placement, (), True, reason)
+    if volume.header.lossy:
+        reason = "Lossy compression has changed the noise in these images. Export them losslessly."
+        return Survey(placement, (), reason=reason)
+    if sections:
+        return Survey(placement, tuple(sections))
+    if not any(overview.outlines):
+        return Survey(placement, (), reason="No phantom is in these images.")
+    return Survey(
+        placement,
+        (),
+        reason="No uniform section: the slices hold rods, bars or beads, or change in size. "
+        "Scan the phantom's uniform module too.",
+    )
+
+
+def choose_sections(
+    overview: Overview, found: list[Section], placement: Placement
+) -> list[Section]:
+    """Prefer the module that was built to be uniform, and never take one that holds rods."""
+    volume = overview.volume
+    built = {i for m in placement.modules if m.module.kind == "uniform" for i in m.slices}
+    taken = {i for m in placement.modules if m.module.kind != "uniform" for i in m.slices}
+    clean = []
+    for section in found:
+        own = [i for i in section.slices if i in built]
+        if len(taken.intersection(section.slices)) < len(section.slices) / 2:
+            slices = own or [i for i in section.slices if i not in taken]
+            clean.append((not own, replace(section, slices=tuple(slices))))
+    sections = [section for _, section in sorted(clean, key=lambda pair: pair[0])]
+
+    # Without a uniform section, the background of a module's faint rods is the next best noise.
+    for placed in placement.modules:
+        if placed.module.kind == "low_contrast" and not any(
+            same_size(section.wed_cm, placed.wed_cm) for section in sections
+        ):
+            section = module_section(volume, placed)
+            radius_mm = min(REGION_RADIUS_MM, noise_region(overview, list(placed.slices)).radius_mm)
+            if radius_mm >= SMALLEST_REGION_RADIUS_MM:
+                radius_mm = min(radius_mm, section.region.radius_mm)
+                sections.append(
+                    replace(section, region=replace(section.region, radius_mm=radius_mm))
+                )
+    return one_per_size_and_exposure(volume, sections)
+
+
+def _looks_like_patient(overview: Overview) -> bool:
+    """A phantom is mostly one material, or else has a regular outline. A body is neither."""
+    seen = [(i, o) for i, o in enumerate(overview.outlines) if o]
+    votes = []
+    for index, outline in seen[:: max(1, len(seen) // 12)]:
+        reach_mm = min(outline.outer_radius_mm or 100, 150)
+        inside = overview.grid.inside(Circle(outline.x_mm, outline.y_mm, reach_mm))
+        values = overview.images[index][inside]
+        values = np.sort(values[values > BODY_THRESHOLD_HU])
+        if len(values):
+            commonest = (np.searchsorted(values, values + 30) - np.arange(len(values))).max()
+            share = commonest / len(values)
+            votes.append(share < 0.3 or (share < 0.7 and outline.irregularity > 0.008))
+    return bool(votes) and bool(np.mean(votes) > 0.5)

@@ -1,0 +1,96 @@
+"""Linear observers, each a filter in the frequency domain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import eval_laguerre
+
+from ml.quality.noise import Noise
+from ml.types import Floats, UnusableInput
+
+# Until a site has its own reader study, efficiency is this uncertain. It is a judgment.
+LOG_EFFICIENCY_SD = 0.15
+EYE_PEAK_PER_MM = 0.46  # 4 cycles a degree, for a 380 mm field shown 305 mm wide at 400 mm
+
+Channels = Callable[[Noise, float], Floats]
+
+
+def _difference_of_gaussians(noise: Noise, diameter_mm: float) -> Floats:
+    """Ten dense channels. They are set per mm, so that pixel size does not matter."""
+    widths = (0.02 * 1.4 ** np.arange(1, 11, dtype=np.float32))[:, None, None]
+    squared = (noise.radial_frequency / widths) ** 2 / 2
+    return np.exp(-np.minimum(squared / 1.67**2, 40)) - np.exp(-np.minimum(squared, 40))
+
+
+def _gabor(noise: Noise, diameter_mm: float) -> Floats:
+    """Five octaves in four directions, and even, since odd channels do not see a disc."""
+    fx, fy = noise.frequencies
+    channels = []
+    for center in 0.035 * 2.0 ** np.arange(5):
+        for angle in np.arange(4) * np.pi / 4:
+            lobes = (
+                ((fx - side * np.cos(angle)) ** 2 + (fy - side * np.sin(angle)) ** 2) / center**2
+                for side in (center, -center)
+            )
+            channels.append(sum(np.exp(-np.minimum(lobe / (2 * 0.283**2), 40)) for lobe in lobes))
+    return np.array(channels, np.float32)
+
+
+def _laguerre_gauss(noise: Noise, diameter_mm: float) -> Floats:
+    """Five orders, as wide as the blurred lesion. Each is its own transform but for scale."""
+    squared = np.pi * (noise.radial_frequency * np.hypot(1.25 * diameter_mm, 2.0)) ** 2
+    squared = np.minimum(squared, 40).astype(np.float32)
+    return np.array([np.exp(-squared) * eval_laguerre(n, 2 * squared) for n in range(5)], "f4")
+
+
+@dataclass(frozen=True)
+class Observer:
+    name: str
+    label: str
+    efficiency: float  # multiplies the square of d'
+    channels: Channels | None = None
+    eye_filter: bool = False
+    log_efficiency_sd: float = LOG_EFFICIENCY_SD
+
+    def template(
+        self, noise: Noise, signal: Floats, diameter_mm: float, *, training: slice = slice(None)
+    ) -> Floats:
+        """The filter, scaled so that it answers the signal with 1."""
+        if self.channels:
+            channels = self.channels(noise, diameter_mm)
+            flat = channels.reshape(len(channels), -1)
+            weighted = (channels * noise.area_per_mm2).reshape(flat.shape)
+            covariance = ((weighted * noise.power_of(training).ravel()) @ flat.T).astype(float)
+            # Channels that the image leaves without noise must not be trusted without limit.
+            floor = 1e-3 * noise.power.max() * (weighted @ flat.T)
+            weights = np.linalg.lstsq(covariance + floor, weighted @ signal.ravel(), rcond=1e-7)[0]
+            template = (weights.astype(np.float32) @ flat).reshape(signal.shape)
+        elif self.eye_filter:
+            f = noise.radial_frequency / EYE_PEAK_PER_MM
+            template = signal * (f**1.3 * np.exp(-0.65 * f**2)) ** 2
+        else:
+            template = signal
+        return template / np.float32(noise.integral(template * signal))
+
+
+# Efficiencies come from `python -m benchmarks.calibration`; docs/methods.md says how.
+OBSERVERS = {
+    observer.name: observer
+    for observer in (
+        Observer("npw", "Non-prewhitening matched filter", 0.55),
+        Observer("npwe", "Non-prewhitening with eye filter", 1.0, eye_filter=True),
+        Observer(
+            "cho", "Hotelling, difference-of-Gaussians channels", 0.4, _difference_of_gaussians
+        ),
+        Observer("cho-gabor", "Hotelling, Gabor channels", 0.4, _gabor),
+        Observer("cho-lg", "Hotelling, Laguerre-Gauss channels", 0.4, _laguerre_gauss),
+    )
+}
+DEFAULT_OBSERVER = "npw"
+
+
+def find_observer(name: str) -> Observer:
+    if name not in OBSERVERS:
+        raise UnusableInput(f"There is no observer '{name}'. Choose from {', '.join(OBSERVERS)}.")
+    return OBSERVERS[name]

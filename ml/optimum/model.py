@@ -1,0 +1,125 @@
+"""Detectability as a function of dose.
+
+The fitted quantity is the margin: the log of d' over the d' that the target LAUC needs. It is zero
+at the optimum, and it still tells scans apart where LAUC has long reached 1.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ml.observers.search import SearchCurve
+from ml.stats.blocks import Estimate, t_quantile
+from ml.stats.dose_response import DoseResponse, fit_line, fit_rising, project
+from ml.types import Floats
+
+FEWEST_DOSES = 3
+SAME_DOSE = 0.03
+LOWEST_ROD_RATIO = 0.05
+
+
+@dataclass(frozen=True)
+class Point:
+    """One section's result at one dose."""
+
+    ctdivol_mgy: float
+    log_d_prime: Estimate
+    search: SearchCurve
+    rod_ratio: Estimate | None = None  # response to real faint rods over that to inserted ones
+    copies: int = 1  # how many points share this one's photons, itself included
+
+    def margin(self, target_lauc: float) -> float:
+        return self.log_d_prime.value - math.log(self.search.d_prime_for(target_lauc))
+
+
+@dataclass(frozen=True)
+class Model:
+    inserted: DoseResponse
+    rod_ratio: DoseResponse | None  # None where no correction applies
+    search: SearchCurve
+    target_lauc: float
+
+    def margin(self, dose_mgy: Floats) -> tuple[Floats, Floats]:
+        """The margin and its variance."""
+        value, variance = self.inserted.at(dose_mgy)
+        if self.rod_ratio:
+            ratio, ratio_variance = self.rod_ratio.at(np.clip(dose_mgy, *self.rod_ratio.span_mgy))
+            # Real rods may take credit away from inserted lesions, but never add to it.
+            ratio = np.clip(ratio, LOWEST_ROD_RATIO, 1)
+            value, variance = value + np.log(ratio), variance + ratio_variance / ratio**2
+        return value, variance
+
+    def margin_at(self, dose_mgy: float) -> Estimate:
+        value, variance = self.margin(np.array([dose_mgy]))
+        return Estimate(float(value[0]), math.sqrt(variance[0]), self.inserted.degrees_of_freedom)
+
+    def bound(self, dose_mgy: Floats, probability: float, extra_sd: float = 0.0) -> Floats:
+        """The quantile of the margin, with a further independent uncertainty."""
+        value, variance = self.margin(dose_mgy)
+        sampled = t_quantile(probability, self.inserted.degrees_of_freedom) ** 2 * variance
+        further = (t_quantile(probability, 1e6) * extra_sd) ** 2
+        return value + np.sign(probability - 0.5) * np.sqrt(sampled + further)
+
+    def lauc(self, margin: Floats) -> Floats:
+        return self.search.lauc(np.exp(margin) * self.search.d_prime_for(self.target_lauc))
+
+    def dose_reaching(
+        self, level: float, probability: float = 0.5, extra_sd: float = 0.0
+    ) -> float | None:
+        """The dose at which that quantile of the margin last rises through `level`."""
+        low, high = self.inserted.span_mgy
+        doses = np.geomspace(low / 100, high * 100, 2001)
+        excess = self.bound(doses, probability, extra_sd) - level
+        rises = np.flatnonzero((excess[:-1] < 0) & (excess[1:] >= 0))
+        if not len(rises):
+            return None
+        pair = slice(rises[-1], rises[-1] + 2)
+        return float(np.exp(np.interp(0, excess[pair], np.log(doses[pair]))))
+
+
+def distinct_doses(points: Sequence[Point]) -> list[float]:
+    doses: list[float] = []
+    for dose in sorted(point.ctdivol_mgy for point in points):
+        if not doses or dose > doses[-1] * (1 + SAME_DOSE):
+            doses.append(dose)
+    return doses
+
+
+def fit_model(points: Sequence[Point], target_lauc: float, *, use_rods: bool) -> Model:
+    margins = [
+        Estimate(
+            p.margin(target_lauc), p.log_d_prime.standard_error, p.log_d_prime.degrees_of_freedom
+        )
+        for p in points
+    ]
+    dose, value, variance, freedom = _columns(points, margins)
+    enough = len(distinct_doses(points)) >= FEWEST_DOSES
+    inserted = (fit_rising if enough else project)(dose, value, variance, freedom)
+
+    rod_ratio = None
+    if use_rods:
+        with_rods = [p for p in points if p.rod_ratio]
+        columns = _columns(with_rods, [p.rod_ratio for p in with_rods if p.rod_ratio])
+        rod_ratio = fit_line(*columns) if enough else project(*columns, slope=0)
+    nearest = points[int(np.argmin(np.abs(value)))]
+    return Model(inserted, rod_ratio, nearest.search, target_lauc)
+
+
+def _columns(
+    points: Sequence[Point], estimates: Sequence[Estimate]
+) -> tuple[Floats, Floats, Floats, float]:
+    variance = np.array([max(e.standard_error, 1e-4) ** 2 for e in estimates])
+    freedom = np.array([e.degrees_of_freedom for e in estimates])
+    # Each variance is itself a noisy estimate, and weights that follow that noise would make the
+    # fit look surer than it is. Drawing them toward their typical value prevents it.
+    variance = (variance + np.median(variance)) / 2 * (variance < 4 * np.median(variance)) + (
+        variance * (variance >= 4 * np.median(variance))
+    )
+    return (
+        np.array([p.ctdivol_mgy for p in points]),
+        np.array([e.value for e in estimates]),
+        variance * [p.copies for p in points],
+        float(freedom.sum()),
+    )

@@ -1,0 +1,102 @@
+"""The optimum dose, the recommended dose, and the reasons to give none."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from ml.optimum.model import FEWEST_DOSES, SAME_DOSE, Model, Point, distinct_doses
+from ml.stats.blocks import Estimate
+from ml.types import Interval, UnusableInput
+
+Status = Literal["found", "below_range", "above_range", "needs_more_doses"]
+TARGET_RANGE = (0.5, 0.999)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A LAUC to reach or, with `reference`, the margin over it that another protocol has."""
+
+    lauc: float = 0.95
+    reference: Estimate | None = None
+
+    def __post_init__(self) -> None:
+        if not TARGET_RANGE[0] <= self.lauc <= TARGET_RANGE[1]:
+            raise UnusableInput("The target LAUC must lie between {} and {}.".format(*TARGET_RANGE))
+
+    @property
+    def level(self) -> float:
+        return self.reference.value if self.reference else 0.0
+
+    @property
+    def sd(self) -> float:
+        return self.reference.standard_error if self.reference else 0.0
+
+
+@dataclass(frozen=True)
+class Optimum:
+    status: Status
+    ctdivol_mgy: float | None = None  # only where the scans bracket it
+    ci_mgy: Interval | None = None
+    recommended_mgy: float | None = None
+    upper_bound: bool = False  # the curve may be too optimistic
+    projected_mgy: float | None = None  # beyond the scans: where to scan next, not what to give
+
+
+def find_optimum(
+    model: Model, points: Sequence[Point], target: Target, *, log_efficiency_sd: float
+) -> Optimum:
+    doses = sorted(point.ctdivol_mgy for point in points)
+    crossing = model.dose_reaching(target.level)
+    if len(distinct_doses(points)) < FEWEST_DOSES:
+        return Optimum("needs_more_doses", projected_mgy=crossing)
+
+    at_lowest, at_highest = model.margin(np.array([doses[0], doses[-1]]))[0] - target.level
+    if at_highest < 0:
+        return Optimum("above_range", projected_mgy=crossing)
+
+    # Efficiency multiplies d' squared. It cancels against a reference read by the same observer.
+    extra_sd = target.sd if target.reference else log_efficiency_sd / 2
+    fine = np.geomspace(doses[0], doses[-1], 1001)
+    candidates = np.array(doses) if at_lowest >= 0 else fine
+    safe = model.bound(candidates, 0.05, extra_sd) >= target.level
+    # No fit overrules a scan that plainly missed the target.
+    missed = [p.ctdivol_mgy for p in points if _plainly_misses(p, model, target)]
+    safe &= candidates > max(missed, default=0)
+    safe = np.logical_and.accumulate(safe[::-1])[::-1]
+    recommended = float(candidates[safe][0]) if safe.any() else None
+    if at_lowest >= 0:
+        return Optimum("below_range", recommended_mgy=recommended, projected_mgy=crossing)
+
+    low, high = (model.dose_reaching(target.level, p, target.sd) for p in (0.975, 0.025))
+    return Optimum(
+        "found",
+        crossing,
+        Interval(low, high) if low and high else None,
+        recommended and min(math.ceil(recommended * 100) / 100, doses[-1]),
+    )
+
+
+def disagree(points: Sequence[Point]) -> bool:
+    """Whether scans at one dose differ so much that they cannot be of one reconstruction."""
+    for a, b in combinations(points, 2):
+        gap = abs(a.log_d_prime.value - b.log_d_prime.value)
+        error = math.hypot(a.log_d_prime.standard_error, b.log_d_prime.standard_error)
+        if abs(math.log(a.ctdivol_mgy / b.ctdivol_mgy)) < SAME_DOSE and gap > max(0.05, 5 * error):
+            return True
+    return False
+
+
+def saving(current_mgy: float | None, optimum: Optimum) -> float | None:
+    """The share of the current dose that the recommendation saves; negative if it asks for more."""
+    if not current_mgy or optimum.recommended_mgy is None:
+        return None
+    return 1 - optimum.recommended_mgy / current_mgy
+
+
+def _plainly_misses(point: Point, model: Model, target: Target) -> bool:
+    error = math.hypot(point.log_d_prime.standard_error, target.sd)
+    return point.margin(model.target_lauc) + 3 * error < target.level

@@ -1,0 +1,90 @@
+"""A user's own phantom, defined by clicking its rods on an averaged image."""
+
+import cmath
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.phantoms import florence
+from ml.phantoms.discs import fit_disc
+from ml.phantoms.geometry import Circle, field_margin_mm, mean_image
+from ml.phantoms.layouts import (
+    FAINT_BELOW_HU,
+    GENERIC,
+    MOST_RODS,
+    Layout,
+    Module,
+    Part,
+    Rod,
+    built_in_layouts,
+)
+from ml.phantoms.outlines import coarse_images, find_outline
+from ml.types import UnusableInput
+
+
+@dataclass(frozen=True)
+class Click:
+    """A rod's place in mm from the image center. Without a contrast, it is measured."""
+
+    x_mm: float
+    y_mm: float
+    diameter_mm: float
+    contrast_hu: float | None = None
+    name: str = ""
+
+
+def define_layout(
+    volume: Volume, slices: Sequence[int], clicks: Sequence[Click], *, label: str
+) -> Layout:
+    """A layout of one module: the rods clicked on the average of these slices."""
+    name = re.sub(r"\W+", "-", label.lower()).strip("-")
+    if not name or name in (
+        GENERIC,
+        florence.NAME,
+        *(layout.name for layout in built_in_layouts()),
+    ):
+        raise UnusableInput("Give the phantom a name of its own.")
+    if not slices or not all(0 <= index < len(volume.hu) for index in slices):
+        raise UnusableInput(f"Choose slices between 1 and {len(volume.hu)}.")
+    if not 3 <= len(clicks) <= MOST_RODS:
+        raise UnusableInput(f"Click 3 to {MOST_RODS} rods, so that the phantom can be found again.")
+    images, coarse = coarse_images(volume, list(slices))
+    outline = find_outline(volume, images.mean(axis=0), coarse)
+    if outline is None or outline.outer_radius_mm is None:
+        raise UnusableInput("These slices do not show the phantom's surface. Scan a larger field.")
+
+    image, grid = mean_image(volume, slices, Circle(0, 0, 1000))
+    discs = []
+    for click in clicks:
+        Rod("", math.hypot(click.x_mm, click.y_mm), 0, click.diameter_mm, click.contrast_hu or 0)
+        if field_margin_mm(volume, click.x_mm, click.y_mm) < click.diameter_mm / 2:
+            raise UnusableInput("A clicked rod lies outside the image.")
+        discs.append(fit_disc(image, grid, Circle(click.x_mm, click.y_mm, 0), [click.diameter_mm]))
+    background_hu = float(np.median([disc.background_hu for disc in discs]))
+    rods = []
+    for click, disc in zip(clicks, discs, strict=True):
+        contrast_hu = disc.contrast_hu if click.contrast_hu is None else click.contrast_hu
+        place = complex(disc.circle.x_mm - outline.x_mm, disc.circle.y_mm - outline.y_mm)
+        rods.append(
+            Rod(
+                click.name or f"{click.diameter_mm:g} mm",
+                round(abs(place), 2),
+                round(math.degrees(cmath.phase(place)), 2),
+                click.diameter_mm,
+                round(background_hu + contrast_hu, 1),
+                round(35 + 0.4 * abs(contrast_hu)),
+            )
+        )
+    bold = sum(abs(rod.hu - background_hu) > FAINT_BELOW_HU for rod in rods)
+    if 0 < bold < 3:
+        raise UnusableInput(
+            f"Click either faint rods alone, or at least 3 of more than {FAINT_BELOW_HU:g} HU."
+        )
+    module = Module(
+        label, "inserts" if bold else "low_contrast", round(background_hu, 1), tuple(rods)
+    )
+    return Layout(name, label, (round(2 * outline.inner_radius_mm, 1),), (Part(module),))

@@ -1,0 +1,126 @@
+"""Places in a slice, in mm from the image center with x to the right and y down."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.types import Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Circle:
+    x_mm: float
+    y_mm: float
+    radius_mm: float
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where an image's pixels lie: the center of the first one, and their size and number."""
+
+    left_mm: float
+    top_mm: float
+    pixel_mm: float
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, volume: Volume) -> "Grid":
+        rows, columns = volume.hu.shape[1:]
+        step = volume.pixel_mm
+        return cls(-(columns - 1) / 2 * step, -(rows - 1) / 2 * step, step, rows, columns)
+
+    @property
+    def x_mm(self) -> Floats:
+        return (self.left_mm + np.arange(self.columns) * self.pixel_mm).astype(np.float32)
+
+    @property
+    def y_mm(self) -> Floats:
+        """A column vector, which broadcasts against `x_mm`."""
+        return (self.top_mm + np.arange(self.rows) * self.pixel_mm).astype(np.float32)[:, None]
+
+    def column(self, x_mm: float) -> float:
+        return (x_mm - self.left_mm) / self.pixel_mm
+
+    def row(self, y_mm: float) -> float:
+        return (y_mm - self.top_mm) / self.pixel_mm
+
+    def distance_mm(self, circle: Circle) -> Floats:
+        """From each pixel to the circle's center."""
+        dx, dy = self.x_mm - float(circle.x_mm), self.y_mm - float(circle.y_mm)
+        return np.sqrt(dx**2 + dy**2)
+
+    def inside(self, circle: Circle) -> Mask:
+        return self.distance_mm(circle) <= circle.radius_mm
+
+    def around(self, circle: Circle) -> tuple["Grid", slice, slice]:
+        """The part of the grid that holds the circle, and its rows and columns."""
+        reach = circle.radius_mm / self.pixel_mm
+        rows, columns = (
+            slice(min(max(0, round(mid - reach)), size), min(size, max(0, round(mid + reach) + 1)))
+            for mid, size in (
+                (self.row(circle.y_mm), self.rows),
+                (self.column(circle.x_mm), self.columns),
+            )
+        )
+        part = Grid(
+            self.left_mm + columns.start * self.pixel_mm,
+            self.top_mm + rows.start * self.pixel_mm,
+            self.pixel_mm,
+            rows.stop - rows.start,
+            columns.stop - columns.start,
+        )
+        return part, rows, columns
+
+    def sample(self, image: Floats, x_mm: Floats, y_mm: Floats) -> Floats:
+        """Interpolate the image at a two-dimensional array of places."""
+        columns = ((x_mm - self.left_mm) / self.pixel_mm).astype(np.float32)
+        rows = ((y_mm - self.top_mm) / self.pixel_mm).astype(np.float32)
+        return np.asarray(
+            cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        )
+
+
+def field_margin_mm(volume: Volume, x_mm: Floats | float, y_mm: Floats | float) -> Floats:
+    """How far each place lies inside the reconstructed field; negative outside it."""
+    half_height, half_width = (size * volume.pixel_mm / 2 for size in volume.hu.shape[1:])
+    margin = np.minimum(half_width - np.abs(x_mm), half_height - np.abs(y_mm))
+    if volume.field_radius_mm is None:
+        return margin
+    return np.minimum(margin, volume.field_radius_mm - np.hypot(x_mm, y_mm))
+
+
+def quadratic_basis(grid: Grid, mask: Mask) -> Floats:
+    """Orthonormal rows that span second-order shading over the flattened mask, zero outside it."""
+    x, y = np.broadcast_arrays(
+        np.linspace(-1, 1, grid.columns, dtype=np.float32),
+        np.linspace(-1, 1, grid.rows, dtype=np.float32)[:, None],
+    )
+    terms = (np.stack([np.ones_like(x), x, y, x * x, x * y, y * y]) * mask).reshape(6, -1)
+    whitening = np.linalg.inv(np.linalg.cholesky((terms @ terms.T).astype(float)))
+    return whitening.astype(np.float32) @ terms
+
+
+def remove_shading(images: Floats | Ints, grid: Grid, mask: Mask) -> Floats:
+    """Each image less its second-order fit over the mask, and zero outside the mask."""
+    basis = quadratic_basis(grid, mask)
+    flat = np.multiply(images, mask, dtype=np.float32).reshape(len(images), -1)
+    flat -= (flat @ basis.T) @ basis
+    return flat.reshape(images.shape)
+
+
+def blur(image: Floats, sd_px: float) -> Floats:
+    return np.asarray(cv2.GaussianBlur(image, (2 * math.ceil(2.5 * sd_px) + 1,) * 2, sd_px))
+
+
+def mean_image(volume: Volume, slices: Sequence[int], reach: Circle) -> tuple[Floats, Grid]:
+    """The average of some slices around a circle."""
+    grid, rows, columns = Grid.of(volume).around(reach)
+    total = np.zeros((grid.rows, grid.columns), np.float32)
+    for index in slices:
+        total += volume.hu[index, rows, columns]
+    return total / np.float32(len(slices)), grid

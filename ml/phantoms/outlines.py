@@ -1,0 +1,104 @@
+"""A coarse view of a scan, with the phantom's outline in each slice."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.phantoms.geometry import Circle, Grid, field_margin_mm
+from ml.physics.body import body_contour, coarsen, fill, water_equivalent_diameter
+from ml.types import Floats
+
+SMALLEST_RADIUS_MM = 18.0
+LEAST_VISIBLE_SHARE = 0.4  # of a cut outline, for the rest to be inferred from an ellipse
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A phantom's cross-section. Where it fills the field, only its center is known."""
+
+    x_mm: float
+    y_mm: float
+    inner_radius_mm: float  # to the nearest point of the surface
+    outer_radius_mm: float | None
+    wed_cm: float | None
+    surface_mm: Floats  # (point, x or y): the part of the surface that lies inside the field
+    is_cut: bool
+    irregularity: float  # RMS distance of the surface from an ellipse, as a share of the radius
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    volume: Volume
+    images: Floats  # (slice, row, column), with pixels of 1.5 to 3 mm
+    grid: Grid
+    outlines: list[Outline | None]
+
+    def center(self, slices: list[int]) -> tuple[float, float]:
+        found = [(o.x_mm, o.y_mm) for i in slices if (o := self.outlines[i])]
+        x_mm, y_mm = np.median(found, axis=0) if found else (0.0, 0.0)
+        return float(x_mm), float(y_mm)
+
+    def wed_cm(self, slices: list[int]) -> float | None:
+        known = [o.wed_cm for i in slices if (o := self.outlines[i]) and o.wed_cm]
+        return float(np.median(known)) if known else None
+
+    def room(self, slices: list[int]) -> tuple[Circle, float]:
+        """The largest circle about the center inside the phantom, and its radius in the field."""
+        x_mm, y_mm = self.center(slices)
+        radii = [o.inner_radius_mm for i in slices if (o := self.outlines[i])]
+        circle = Circle(x_mm, y_mm, float(np.median(radii)) if radii else 0.0)
+        return circle, float(field_margin_mm(self.volume, x_mm, y_mm))
+
+
+def look_over(volume: Volume) -> Overview:
+    images, grid = coarse_images(volume, slice(None))
+    return Overview(volume, images, grid, [find_outline(volume, i, grid) for i in images])
+
+
+def coarse_images(volume: Volume, slices: slice | list[int]) -> tuple[Floats, Grid]:
+    images, pixel_mm = coarsen(volume.hu[slices], volume.pixel_mm)
+    fine, shift_mm = Grid.of(volume), (pixel_mm - volume.pixel_mm) / 2
+    rows, columns = images.shape[1:]
+    return images, Grid(fine.left_mm + shift_mm, fine.top_mm + shift_mm, pixel_mm, rows, columns)
+
+
+def find_outline(volume: Volume, image: Floats, grid: Grid) -> Outline | None:
+    contour = body_contour(image, grid.pixel_mm) if min(image.shape) >= 8 else None
+    if contour is None or cv2.contourArea(contour) * grid.pixel_mm**2 < 3 * SMALLEST_RADIUS_MM**2:
+        return None
+    body = fill(contour, image.shape)
+    wed_cm = water_equivalent_diameter(image, body, grid.pixel_mm)
+    points = (contour * grid.pixel_mm + (grid.left_mm, grid.top_mm)).astype(np.float32)
+    surface = points[field_margin_mm(volume, points[:, 0], points[:, 1]) > 1.3 * grid.pixel_mm]
+    if len(surface) < max(12, LEAST_VISIBLE_SHARE * len(points)):
+        x_mm, y_mm = points.mean(axis=0)
+        return Outline(float(x_mm), float(y_mm), math.inf, None, None, surface, True, 0.0)
+
+    (x_mm, y_mm), diameters, misfit = _fit_ellipse(surface)
+    # The contour runs through the centers of the outermost pixels, half a pixel inside the surface.
+    inner_mm, outer_mm = sorted(d / 2 + grid.pixel_mm * 0.45 for d in diameters)
+    is_cut = len(surface) < len(points)
+    if is_cut:  # take the missing part to be of the same material as the rest
+        seen_mm2 = np.count_nonzero(body) * grid.pixel_mm**2
+        wed_cm *= math.sqrt(max(1.0, math.pi * inner_mm * outer_mm / seen_mm2))
+    if misfit > 0.02:
+        inner_mm = float(np.hypot(*(surface - (x_mm, y_mm)).T).min())
+    size_cm = None if is_cut and misfit > 0.02 else wed_cm
+    return Outline(x_mm, y_mm, inner_mm, outer_mm, size_cm, surface, is_cut, misfit)
+
+
+def _fit_ellipse(points: Floats) -> tuple[tuple[float, float], tuple[float, float], float]:
+    """Center, diameters and relative misfit, leaving out a stand or table that touches."""
+    kept = points
+    for _ in range(4):
+        (x, y), (width, height), degrees = cv2.fitEllipseDirect(kept)
+        turn = np.exp(-1j * math.radians(degrees))
+        aligned = (points[:, 0] - x + 1j * (points[:, 1] - y)) * turn
+        error = np.abs(np.hypot(2 * aligned.real / width, 2 * aligned.imag / height) - 1)
+        if error.max() * min(width, height) / 2 < 2.5:
+            break
+        kept = points[error <= np.partition(error, len(error) * 3 // 4)[len(error) * 3 // 4]]
+    return (x, y), (width, height), float(error[error <= error.mean() * 3].mean())

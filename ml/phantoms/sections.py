@@ -1,0 +1,183 @@
+"""The stretches of a phantom that hold nothing but noise."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.phantoms.geometry import Circle, Grid, field_margin_mm
+from ml.phantoms.outlines import Overview
+from ml.phantoms.structure import central_rod, plain_slices
+from ml.types import Floats, Mask, UnusableInput
+
+REGION_RADIUS_MM = 60.0  # noise falls toward the surface, so keep to the same center in all
+SMALLEST_REGION_RADIUS_MM = 15.0
+SHORTEST_SECTION_MM = 12.0
+SAME_SIZE = 0.10
+SAME_EXPOSURE = 0.25  # along one pass, where the tube current may be modulated
+SAME_PASS_EXPOSURE = 0.03
+STEP_IN_SIZE = 0.015
+STEP_IN_PLACE_MM = 3.0
+STEP_IN_MATERIAL_HU = 12.0
+
+
+@dataclass(frozen=True)
+class Section:
+    """Where noise is measured: a disc, less its holes, in each of some slices."""
+
+    slices: tuple[int, ...]
+    region: Circle
+    holes: tuple[Circle, ...] = ()
+    wed_cm: float | None = None  # None if the phantom's surface is not in the image
+
+    def mask(self, grid: Grid) -> Mask:
+        mask = grid.inside(self.region)
+        for hole in self.holes:
+            mask &= ~grid.inside(hole)
+        return mask
+
+
+def same_size(wed_a_cm: float | None, wed_b_cm: float | None) -> bool:
+    if wed_a_cm is None or wed_b_cm is None:
+        return wed_a_cm == wed_b_cm
+    return abs(math.log(wed_a_cm / wed_b_cm)) <= math.log1p(SAME_SIZE)
+
+
+def find_sections(overview: Overview) -> list[Section]:
+    """Every uniform stretch, longest first."""
+    volume = overview.volume
+    spacing_mm = slice_spacing_mm(volume)
+    positions = {volume.z_mm[i] for i, outline in enumerate(overview.outlines) if outline}
+    # A cone or the seam between two modules is uniform too, but only for a slice or two.
+    fewest = min(SHORTEST_SECTION_MM / spacing_mm, len(positions) / 2)
+    sections = []
+    for run in _runs(overview):
+        if len(set(volume.z_mm[run])) >= fewest and (section := _plain_part(overview, run)):
+            sections += [
+                replace(section, slices=tuple(part), wed_cm=overview.wed_cm(part))
+                for part in _stretches(volume, list(section.slices), gap_mm=2.5 * spacing_mm + 5)
+                if len(set(volume.z_mm[part])) >= fewest
+            ]
+    return sorted(sections, key=lambda section: -len(section.slices))
+
+
+def one_per_size_and_exposure(volume: Volume, sections: list[Section]) -> list[Section]:
+    """Keep the first of sections that would say the same, in scan order."""
+    kept: list[Section] = []
+    for section in sections:
+        if not any(
+            same_size(section.wed_cm, other.wed_cm)
+            and not _exposures_differ(volume, section.slices, other.slices)
+            for other in kept
+        ):
+            kept.append(section)
+    return sorted(kept, key=lambda section: section.slices)
+
+
+def check_section(volume: Volume, section: Section) -> None:
+    """Refuse a section, such as one that a user drew, that cannot be measured."""
+    region = section.region
+    numbers = [n for c in (region, *section.holes) for n in (c.x_mm, c.y_mm, c.radius_mm)]
+    if not np.isfinite(numbers).all():
+        raise UnusableInput("A region needs finite numbers for its center and radius.")
+    if not section.slices or not all(0 <= i < len(volume.hu) for i in section.slices):
+        raise UnusableInput(f"Choose slices between 1 and {len(volume.hu)}.")
+    if len(set(section.slices)) < len(section.slices):
+        raise UnusableInput("A slice can be in a section only once.")
+    if region.radius_mm < SMALLEST_REGION_RADIUS_MM:
+        raise UnusableInput(f"A region needs a radius of {SMALLEST_REGION_RADIUS_MM:g} mm or more.")
+    if field_margin_mm(volume, region.x_mm, region.y_mm) < region.radius_mm:
+        raise UnusableInput("The region reaches outside the image. Move it or make it smaller.")
+    if section.wed_cm is not None and not 3 <= section.wed_cm <= 70:
+        raise UnusableInput("The water-equivalent diameter must lie between 3 and 70 cm.")
+    grid, rows, columns = Grid.of(volume).around(region)
+    mask = section.mask(grid)
+    if mask.sum() < max(100, 0.4 * grid.inside(region).sum()):
+        raise UnusableInput("Too little of the region is left to measure noise in.")
+    # Air has less noise than the phantom, so a region in air would ask for too little dose.
+    if any(volume.hu[i, rows, columns][mask].mean() < -500 for i in section.slices):
+        raise UnusableInput("The region lies in air on some of its slices.")
+
+
+def noise_region(overview: Overview, slices: list[int]) -> Circle:
+    room, field_mm = overview.room(slices)
+    return replace(room, radius_mm=min(REGION_RADIUS_MM, 0.65 * room.radius_mm, field_mm - 1.5))
+
+
+def slice_spacing_mm(volume: Volume) -> float:
+    steps = np.diff(np.unique(volume.z_mm))
+    return float(np.median(steps)) if len(steps) else volume.header.thickness_mm or 1.0
+
+
+def exposure(volume: Volume) -> Floats:
+    """A number per slice that is proportional to its dose; ones if the headers give none."""
+    known = [
+        values
+        for values in (volume.ctdivol_mgy, volume.rotation_mas, volume.tube_current_ma)
+        if np.all(values > 0)
+    ]
+    varying = [values for values in known if np.ptp(values) > 0.005 * values.mean()]
+    return varying[0] if varying else np.ones(len(volume.hu))
+
+
+def _exposures_differ(volume: Volume, a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Whether two sections come from passes over the phantom at different doses."""
+    apart = set(volume.z_mm[list(a)]).isdisjoint(volume.z_mm[list(b)])
+    limit = SAME_EXPOSURE if apart else SAME_PASS_EXPOSURE
+    level = exposure(volume)
+    return bool(abs(np.log(level[list(a)].mean() / level[list(b)].mean())) > limit)
+
+
+def _runs(overview: Overview) -> list[list[int]]:
+    """Consecutive slices of one size, material, place and exposure."""
+    volume, level = overview.volume, np.log(exposure(overview.volume))
+    runs: list[list[int]] = []
+    first = last = None
+    for index, outline in enumerate(overview.outlines):
+        if outline is None:
+            first = None
+            continue
+        reach_mm = min(40.0, 0.5 * outline.inner_radius_mm)
+        _, rows, columns = overview.grid.around(Circle(outline.x_mm, outline.y_mm, reach_mm))
+        middle = overview.images[index, rows, columns].ravel()
+        if not middle.size:
+            continue
+        material_hu = np.partition(middle, middle.size // 2)[middle.size // 2]
+        here = np.array(
+            [math.log(outline.wed_cm or 1), material_hu, outline.x_mm, outline.y_mm, level[index]]
+        )
+        if first is None or last is None:
+            continues = False
+        else:
+            new_pass = volume.repeat[index] != volume.repeat[index - 1]  # may be a new dose
+            drift = SAME_PASS_EXPOSURE if new_pass else 2 * SAME_EXPOSURE
+            limits = (STEP_IN_SIZE, STEP_IN_MATERIAL_HU, STEP_IN_PLACE_MM, STEP_IN_PLACE_MM, drift)
+            steady = abs(here[-1] - last[-1]) < SAME_EXPOSURE
+            continues = steady and all(np.abs(here - first) <= limits)
+        if not continues:
+            runs.append([])
+            first = here
+        runs[-1].append(index)
+        last = here
+    return runs
+
+
+def _plain_part(overview: Overview, run: list[int]) -> Section | None:
+    region = noise_region(overview, run)
+    if region.radius_mm < SMALLEST_REGION_RADIUS_MM:
+        return None
+    # Look further out than noise is measured: inserts out there send streaks across the center.
+    room, field_mm = overview.room(run)
+    searched = replace(room, radius_mm=min(0.7 * room.radius_mm, field_mm - 1.5))
+    rod = central_rod(overview, run, searched) if math.isfinite(room.radius_mm) else None
+    plain = plain_slices(overview, run, searched, rod)
+    return Section(tuple(plain), region, (rod,) if rod else ()) if plain else None
+
+
+def _stretches(volume: Volume, slices: list[int], *, gap_mm: float) -> list[list[int]]:
+    """Split where more is missing than a bead would take."""
+    positions = np.unique(volume.z_mm[slices])
+    starts = positions[1:][np.diff(positions) > gap_mm]
+    part = np.searchsorted(starts, volume.z_mm[slices], "right")
+    return [np.array(slices)[part == number].tolist() for number in range(len(starts) + 1)]

@@ -1,0 +1,120 @@
+"""Telling rods, bars, beads and anatomy from noise, shading and rings."""
+
+import cv2
+import numpy as np
+
+from ml.phantoms.geometry import Circle, Grid, remove_shading
+from ml.phantoms.outlines import Overview
+from ml.types import Floats, Mask
+
+SLAB_MM = 20.0  # faint rods show only in an average over this much
+BLOB_SCALES_MM = (1.5, 4.0)
+BLOB_SDS = 6.0
+FAINTEST_BLOB_HU = 1.2  # after band-pass filtering; a rod of 3 HU gives about this
+BEAD_SDS = 7.5
+FAINTEST_BEAD_HU = 25.0
+CENTER_MM = 10.0  # ring artifacts peak here, and some phantoms are held together by a rod here
+
+
+def plain_slices(
+    overview: Overview, run: list[int], searched: Circle, rod: Circle | None
+) -> list[int]:
+    """The slices of a run that show no object within the searched circle."""
+    grid, rows, columns = overview.grid.around(searched)
+    mask = grid.inside(searched)
+    if rod:
+        mask &= ~grid.inside(rod)
+    images = remove_shading(overview.images[run, rows, columns], grid, mask)
+    plain = ~_is_mottled(images, mask, grid)
+    if searched.radius_mm > 4 * CENTER_MM:
+        images = _remove_rings(images, mask, grid.distance_mm(searched) / grid.pixel_mm)
+        mask &= grid.distance_mm(searched) > CENTER_MM
+    bands = [_band_pass(images, mask, scale / grid.pixel_mm) for scale in BLOB_SCALES_MM]
+    for band in bands:
+        plain &= ~_has_blob(band)
+    plain[plain] = ~_has_bead(overview, np.array(run)[plain].tolist(), searched, rod)
+    if plain.any():
+        z_mm = overview.volume.z_mm[run][plain]
+        for band in bands:
+            faint = _has_blob(_slab_means(band[plain], z_mm))
+            plain[plain], z_mm = ~faint, z_mm[~faint]
+            if not plain.any():
+                break
+    return np.array(run)[plain].tolist()
+
+
+def central_rod(overview: Overview, run: list[int], searched: Circle) -> Circle | None:
+    """A margin around a rod along the phantom's axis, as the Mercury and CTDI phantoms have."""
+    if searched.radius_mm < 4 * CENTER_MM:
+        return None
+    grid, rows, columns = overview.grid.around(Circle(searched.x_mm, searched.y_mm, 22))
+    image = np.median(overview.images[run, rows, columns], axis=0)
+    distance_mm = grid.distance_mm(searched)
+    around = image[distance_mm > 15]
+    deviation = np.abs(image - np.median(around))
+    rod = (distance_mm < CENTER_MM) & (deviation > max(30, 5 * around.std(), deviation.max() / 5))
+    if rod.sum() * grid.pixel_mm**2 < 20:
+        return None
+    return Circle(searched.x_mm, searched.y_mm, float(distance_mm[rod].max()) + 6)
+
+
+def robust_sd(values: Floats) -> Floats:
+    """Per row, for values that are centered on zero."""
+    middle = values.shape[1] // 2
+    return np.partition(np.abs(values), middle, axis=1)[:, middle] / 0.6745
+
+
+def _blur(images: Floats, sd_px: float) -> Floats:
+    return np.stack(
+        [cv2.GaussianBlur(i, (0, 0), sd_px, borderType=cv2.BORDER_CONSTANT) for i in images]
+    )
+
+
+def _is_mottled(images: Floats, mask: Mask, grid: Grid) -> Mask:
+    """Whether a slice varies over centimeters by more than its noise explains, as anatomy does."""
+    smooth = _blur(images, 4 / grid.pixel_mm)
+    fine_sd = robust_sd((images[:, :, 1:] - images[:, :, :-1])[:, mask[:, 1:]]) / np.sqrt(2)
+    return smooth[:, mask].std(axis=1) > 4 + 0.3 * fine_sd
+
+
+def _remove_rings(images: Floats, mask: Mask, radius_px: Floats) -> Floats:
+    """Subtract from each slice what depends on the distance from the center alone."""
+    rings = np.arange(int(radius_px[mask].max()) + 2, dtype=np.float32)
+    hats = np.maximum(0, 1 - np.abs(radius_px[mask][:, None] - rings))
+    values = images[:, mask]
+    profile = values @ hats @ np.linalg.inv(hats.T @ hats + 1e-3 * np.eye(len(rings), dtype="f4"))
+    rest = np.zeros_like(images)
+    rest[:, mask] = values - profile @ hats.T
+    return rest
+
+
+def _band_pass(images: Floats, mask: Mask, sd_px: float) -> Floats:
+    """(slice, pixel of the mask): how much each spot stands out from its surroundings."""
+    images = images * mask
+    return (_blur(images, sd_px) - _blur(images, 2.5 * sd_px))[:, mask]
+
+
+def _has_blob(band: Floats) -> Mask:
+    return np.abs(band).max(axis=1) > np.maximum(BLOB_SDS * robust_sd(band), FAINTEST_BLOB_HU)
+
+
+def _slab_means(band: Floats, z_mm: Floats) -> Floats:
+    """Each slice averaged with those within half a slab."""
+    order = np.argsort(z_mm)
+    totals = np.concatenate([np.zeros_like(band[:1]), np.cumsum(band[order], axis=0)])
+    first = np.searchsorted(z_mm[order], z_mm - SLAB_MM / 2, "left")
+    last = np.searchsorted(z_mm[order], z_mm + SLAB_MM / 2, "right")
+    return (totals[last] - totals[first]) / (last - first)[:, None].astype(np.float32)
+
+
+def _has_bead(overview: Overview, slices: list[int], searched: Circle, rod: Circle | None) -> Mask:
+    """Beads and wires are too small for the coarse images, so look at every pixel."""
+    grid, rows, columns = Grid.of(overview.volume).around(searched)
+    inside = grid.inside(searched)
+    mask = (inside & ~grid.inside(rod) if rod else inside).view(np.uint8)
+    found = np.zeros(len(slices), bool)
+    for place, index in enumerate(slices):
+        image = overview.volume.hu[index, rows, columns]
+        mean, sd = (float(value[0, 0]) for value in cv2.meanStdDev(image, mask=mask))
+        found[place] = cv2.minMaxLoc(image, mask)[1] - mean > max(BEAD_SDS * sd, FAINTEST_BEAD_HU)
+    return found

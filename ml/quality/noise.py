@@ -1,0 +1,190 @@
+"""The noise in a section, freed of shading and of whatever every slice shares, and its spectrum."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from ml.formats.volume import Volume
+from ml.phantoms.geometry import Grid, remove_shading
+from ml.phantoms.sections import Section
+from ml.quality.rings import remove_rings
+from ml.types import Floats, Ints, Mask, UnusableInput
+
+MOST_PIXELS = 12_000_000  # bounds memory; this many already fix d' to a fraction of a percent
+LEAST_NOISE_HU = 0.2
+PADDING_MM = 8.0
+LONGEST_LAG_MM = 30.0
+SLICES_PER_BLOCK = 16
+NPS_BIN_PER_MM = 0.02
+
+
+@dataclass(frozen=True)
+class Nps:
+    """The radial noise power spectrum."""
+
+    frequency_per_mm: tuple[float, ...]
+    power_hu2_mm2: tuple[float, ...]
+    mean_frequency_per_mm: float
+    peak_frequency_per_mm: float
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Noise images that are zero outside the mask."""
+
+    images: Floats
+    mask: Mask
+    grid: Grid
+    slices: tuple[int, ...] = ()  # of the volume, one per image
+    slice_correlation: float | None = None  # of neighbors
+
+    @cached_property
+    def sd_hu(self) -> float:
+        total = sum(float(np.vdot(image, image)) for image in self.images)
+        return math.sqrt(total / (len(self.images) * self.mask.sum()))
+
+    @cached_property
+    def size(self) -> int:
+        """Of the square on which transforms are taken; padded, so that little wraps around."""
+        padded = max(self.mask.shape) + PADDING_MM / self.grid.pixel_mm
+        return 2 * fft.next_fast_len(math.ceil(padded / 2), real=True)
+
+    @cached_property
+    def frequencies(self) -> tuple[Floats, Floats]:
+        """fx (a row) and fy (a column) of the half plane, per mm."""
+        size, step = self.size, self.grid.pixel_mm
+        return fft.rfftfreq(size, step).astype("f4"), fft.fftfreq(size, step).astype("f4")[:, None]
+
+    @cached_property
+    def radial_frequency(self) -> Floats:
+        fx, fy = self.frequencies
+        return np.sqrt(fx**2 + fy**2)
+
+    @cached_property
+    def area_per_mm2(self) -> Floats:
+        """Weights that turn a sum over the half plane into an integral over all frequencies."""
+        weights = np.full(self.size // 2 + 1, 2, np.float32)
+        weights[[0, -1]] = 1
+        return weights / np.float32(self.size * self.grid.pixel_mm) ** 2
+
+    @cached_property
+    def transforms(self) -> NDArray[np.complex64]:
+        return fft.rfft2(self.images, (self.size, self.size))
+
+    @cached_property
+    def power(self) -> Floats:
+        """The two-dimensional NPS over the half plane, in HU^2 mm^2."""
+        return self.power_of(slice(None))
+
+    def power_of(self, slices: slice) -> Floats:
+        """The NPS of some slices.
+
+        It is the transform of the autocovariance, and each lag is divided by the number of pixel
+        pairs that the mask holds at that lag. So the mask's shape and holes leave no bias.
+        """
+        transforms = self.transforms[slices]
+        parts = transforms.view(np.float32)
+        squares = np.einsum("nij,nij->ij", parts, parts) / len(transforms)
+        covariance = fft.irfft2(squares[:, ::2] + squares[:, 1::2]) * self._lag_weights
+        return np.maximum(fft.rfft2(covariance).real, 0) * np.float32(self.grid.pixel_mm**2)
+
+    @cached_property
+    def _lag_weights(self) -> Floats:
+        pairs = fft.irfft2(np.abs(fft.rfft2(self.mask.astype("f4"), (self.size, self.size))) ** 2)
+        lags_mm = (fft.fftfreq(self.size) * self.size * self.grid.pixel_mm).astype(np.float32)
+        longest_mm = min(LONGEST_LAG_MM, min(self.mask.shape) * self.grid.pixel_mm / 3)
+        reach = np.sqrt(lags_mm**2 + lags_mm[:, None] ** 2) / longest_mm
+        return taper(reach, flat_until=0.4) / np.maximum(pairs, 0.05 * pairs[0, 0])
+
+    def integral(self, spectrum: Floats) -> float:
+        return float((spectrum @ self.area_per_mm2).sum())
+
+    def radial_nps(self) -> Nps:
+        bins = np.rint(self.radial_frequency / NPS_BIN_PER_MM).astype(int).ravel()
+        weights = np.broadcast_to(self.area_per_mm2, self.power.shape).ravel()
+        area = np.bincount(bins, weights)
+        # Past the Nyquist frequency only the corners of the plane are left.
+        kept = (area > 0) & (np.arange(len(area)) * NPS_BIN_PER_MM <= 0.5 / self.grid.pixel_mm)
+        f = np.flatnonzero(kept) * NPS_BIN_PER_MM
+        power = np.bincount(bins, self.power.ravel() * weights)[kept] / area[kept]
+        smooth = np.convolve(power, np.array([1, 2, 3, 2, 1]) / 9, "same")
+        return Nps(
+            tuple(f.round(4).tolist()),
+            tuple(power.tolist()),
+            float(np.trapezoid(f * power, f) / np.trapezoid(power, f)),
+            float(f[smooth.argmax()]),
+        )
+
+    def blocks(self, mask: Mask, *, width_mm: float) -> tuple[Ints, Ints]:
+        """A wedge for each pixel of the mask, and a stretch for each slice.
+
+        A block is one wedge through one stretch. Wedges run through neighboring slices, which are
+        correlated, and each holds its share of the noisier center.
+        """
+        rows, columns = np.nonzero(mask)
+        turn = np.arctan2(rows - rows.mean(), columns - columns.mean()) / (2 * np.pi) % 1
+        radius_mm = math.sqrt(len(rows) / math.pi) * self.grid.pixel_mm
+        wedges = int(np.clip(radius_mm / width_mm, 4, 16))
+        stretches = max(1, len(self.images) // SLICES_PER_BLOCK)
+        stretch = np.arange(len(self.images)) * stretches // len(self.images)
+        return (turn * wedges).astype(int) % wedges, stretch
+
+
+def taper(reach: Floats, *, flat_until: float) -> Floats:
+    """One up to `flat_until`, then falling smoothly to zero at a reach of one."""
+    return np.cos(np.pi / 2 * np.clip((reach - flat_until) / (1 - flat_until), 0, 1)) ** 2
+
+
+def extract_noise(volume: Volume, section: Section) -> Noise:
+    grid, rows, columns = Grid.of(volume).around(section.region)
+    mask = section.mask(grid)
+    spare = max(0, len(section.slices) - max(3, MOST_PIXELS // mask.size))
+    slices = list(section.slices[spare // 2 : len(section.slices) - (spare + 1) // 2])
+    images = remove_shading(volume.hu[slices, rows, columns], grid, mask)
+    remove_rings(images, grid, mask, section.region)
+
+    gram = _gram(images, grid)
+    by_lag = np.array([np.diagonal(gram, lag).mean() for lag in range(len(gram))])
+    if by_lag[0] > 0 and not (len(gram) > 1 and by_lag[1] > 0.995 * by_lag[0]):
+        fixed, correlation = _fixed_share(by_lag / by_lag[0], mask.sum() * grid.pixel_mm**2)
+        if fixed:
+            # The mean takes some noise with it; scale the rest back up to the noise's own variance.
+            images -= images.mean(axis=0)
+            images *= math.sqrt((1 - fixed) * by_lag[0] / (by_lag[0] - gram.mean()))
+        noise = Noise(images, mask, grid, tuple(slices), correlation)
+        if noise.sd_hu >= LEAST_NOISE_HU:
+            return noise
+    raise UnusableInput("These images hold no noise of their own, so they are not a scan.")
+
+
+def _gram(images: Floats, grid: Grid) -> Floats:
+    """The products of all pairs of slices, at the scale of lesions."""
+    step = max(1, round(2.5 / grid.pixel_mm))
+    flat = np.stack([cv2.blur(image, (step, step))[::step, ::step].ravel() for image in images])
+    return (flat @ flat.T).astype(float)
+
+
+def _fixed_share(correlation_by_lag: Floats, area_mm2: float) -> tuple[float, float | None]:
+    """The share of variance that rings and shading hold, and the correlation of the rest.
+
+    Noise is shared by near slices only, so what distant ones share is fixed. Where the two cannot
+    be told apart the share is zero: noise that is left in asks for more dose, never less.
+    """
+    count = len(correlation_by_lag)
+    if count < 3:
+        return 0.0, float(correlation_by_lag[1]) if count == 2 else None
+    lags = np.arange((count + 1) // 2, count)
+    distant = float(np.average(correlation_by_lag[lags], weights=count - lags))
+    neighbor = float(np.clip((correlation_by_lag[1] - distant) / (1 - distant), 0, 0.99))
+    lingering = float(np.average(neighbor**lags, weights=count - lags))
+    share = (distant - lingering) / (1 - lingering)
+    pairs = (count - lags).sum() * (1 - neighbor) ** 2 / (1 + neighbor**2)
+    chance = 1 / math.sqrt(area_mm2 / 8 * max(1.0, pairs))  # a patch of noise is about 8 mm^2
+    if lingering < 0.05 and share > max(0.02, 4 * chance):
+        return share, neighbor
+    return 0.0, float(correlation_by_lag[1])

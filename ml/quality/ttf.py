@@ -1,0 +1,225 @@
+"""The task transfer function (AAPM TG-233) of a curved edge: a phantom's surface or an insert."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from ml.formats.volume import Volume
+from ml.phantoms.geometry import Circle, field_margin_mm, mean_image
+from ml.phantoms.outlines import Outline
+from ml.quality.noise import taper
+from ml.types import Floats, Mask
+
+FREQUENCY_PER_MM = np.arange(0, 2.001, 0.01)
+SECTORS = 8
+WIDEST_WINDOW_MM = 6.0
+SLAB_MM = 10.0  # a tilt of one degree smears the edge by under 0.2 mm over this
+
+TtfSource = Literal["insert", "surface", "rod", "noise"]
+
+
+@dataclass(frozen=True)
+class Ttf:
+    frequency_per_mm: tuple[float, ...]
+    value: tuple[float, ...]
+    ttf50_per_mm: float | None
+    source: TtfSource  # "noise" is an assumption, made where the images hold no edge
+    contrast_hu: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeResponse:
+    """A TTF on FREQUENCY_PER_MM, and the same with each sector of the edge left out in turn."""
+
+    value: Floats
+    left_out: Floats
+    source: TtfSource
+    contrast_hu: float | None = None
+
+    def summary(self, pixel_mm: float) -> Ttf:
+        shown = FREQUENCY_PER_MM[np.less_equal(FREQUENCY_PER_MM, 0.6 / pixel_mm)]
+        return Ttf(
+            tuple(shown.round(2).tolist()),
+            tuple(self.value[: len(shown)].round(4).tolist()),
+            half_frequency(self.value),
+            self.source,
+            self.contrast_hu,
+        )
+
+
+def half_frequency(ttf: Floats) -> float | None:
+    after = int(np.argmax(ttf < 0.5))
+    if not after:
+        return None
+    return float(np.interp(0.5, ttf[[after, after - 1]], FREQUENCY_PER_MM[[after, after - 1]]))
+
+
+def gaussian_response(ttf50_per_mm: float, source: TtfSource) -> EdgeResponse:
+    value = 0.5 ** ((FREQUENCY_PER_MM / ttf50_per_mm) ** 2)
+    return EdgeResponse(value, value[None], source)
+
+
+def assumed_response(nps_mean_frequency_per_mm: float) -> EdgeResponse:
+    """The Gaussian TTF that would give back-projected noise this mean frequency."""
+    return gaussian_response(
+        math.sqrt(8 * math.log(2) / math.pi) * nps_mean_frequency_per_mm, "noise"
+    )
+
+
+def middle_slab(
+    volume: Volume, slices: tuple[int, ...], thickness_mm: float = SLAB_MM
+) -> list[int]:
+    z_mm = volume.z_mm[list(slices)]
+    nearest = np.argsort(np.abs(z_mm - z_mm[len(z_mm) // 2]), kind="stable")[:32]
+    near = np.abs(z_mm[nearest] - z_mm[len(z_mm) // 2]) <= thickness_mm / 2
+    return sorted(np.array(slices)[nearest[near]].tolist())
+
+
+def surface_response(volume: Volume, slices: list[int], outline: Outline) -> EdgeResponse | None:
+    """From the phantom's surface, where it borders on air."""
+    if outline.outer_radius_mm is None:
+        return None
+    offsets = outline.surface_mm - (outline.x_mm, outline.y_mm)
+    angles = np.linspace(-np.pi, np.pi, 240, endpoint=False)
+    guess_mm = np.interp(
+        angles, np.arctan2(offsets[:, 1], offsets[:, 0]), np.hypot(*offsets.T), period=2 * np.pi
+    )
+    bounds = Circle(outline.x_mm, outline.y_mm, float(guess_mm.max()) + 2 * WIDEST_WINDOW_MM)
+
+    def against_air(inner_hu: Floats, outer_hu: Floats) -> Mask:
+        return (outer_hu < -850) & (inner_hu > -400)
+
+    is_round = outline.outer_radius_mm < 1.02 * outline.inner_radius_mm
+    edge = _Edge(volume, slices, bounds, angles, guess_mm + 1)
+    return edge.response("surface", harmonics=4 if is_round else 12, usable=against_air)
+
+
+def insert_response(volume: Volume, slices: list[int], insert: Circle) -> EdgeResponse | None:
+    angles = np.linspace(-np.pi, np.pi, 48, endpoint=False)
+    bounds = Circle(insert.x_mm, insert.y_mm, insert.radius_mm + 2 * WIDEST_WINDOW_MM)
+    edge = _Edge(volume, slices, bounds, angles, np.full(len(angles), insert.radius_mm))
+    return edge.response("insert", harmonics=1, usable=lambda inner, _: np.isfinite(inner))
+
+
+class _Edge:
+    """A closed edge, as its distance from a center at each of some angles."""
+
+    def __init__(
+        self, volume: Volume, slices: list[int], bounds: Circle, angles: Floats, radii_mm: Floats
+    ) -> None:
+        self.volume, self.center, self.angles, self.radii_mm = volume, bounds, angles, radii_mm
+        self.image, self.grid = mean_image(volume, slices, bounds)
+        self.valid = np.ones(len(angles), bool)
+        self.window_mm = min(WIDEST_WINDOW_MM, 0.8 * float(radii_mm.min()))
+
+    def response(
+        self, source: TtfSource, *, harmonics: int, usable: Callable[[Floats, Floats], Mask]
+    ) -> EdgeResponse | None:
+        for reach_mm in (self.window_mm * 0.7, self.window_mm * 0.5):
+            if not self._follow(reach_mm, harmonics, usable):
+                return None
+        spread = self._spread_functions()
+        if spread is None:
+            return None
+        # A window no wider than the blur needs keeps out noise and a phantom's wall.
+        ttf50 = half_frequency(_transform(*spread, self.window_mm)[0]) or 1.0
+        ttfs = _transform(*spread, min(self.window_mm, max(3.0, 1.8 / ttf50)))
+        if not np.isfinite(ttfs).all() or half_frequency(ttfs[0]) is None:
+            return None
+        return EdgeResponse(ttfs[0], ttfs[1:], source, float(spread[1][0, 0] - spread[1][0, -1]))
+
+    def _places(self, radii_mm: Floats) -> tuple[Floats, Floats]:
+        turn = self.angles[:, None]
+        return self.center.x_mm + radii_mm * np.cos(turn), self.center.y_mm + radii_mm * np.sin(
+            turn
+        )
+
+    def _follow(
+        self, reach_mm: float, harmonics: int, usable: Callable[[Floats, Floats], Mask]
+    ) -> bool:
+        """Move the radii onto the edge, to a small fraction of a pixel."""
+        x_mm, y_mm = self._places(self.radii_mm[:, None] + np.linspace(-reach_mm, reach_mm, 41))
+        rays = self.grid.sample(self.image, x_mm, y_mm)
+        inner, outer = rays[:, :4].mean(axis=1), rays[:, -4:].mean(axis=1)
+        margin_mm = field_margin_mm(self.volume, x_mm[:, -1], y_mm[:, -1])
+        valid = usable(inner, outer) & (margin_mm > -0.3 * reach_mm)
+        if valid.mean() < 0.2:
+            return False
+        inner_hu, outer_hu = np.median(inner[valid]), np.median(outer[valid])
+        if abs(inner_hu - outer_hu) < 1:
+            return False
+        # The area under a ray places the edge, whatever its blur.
+        filled = np.trapezoid((rays - outer_hu) / (inner_hu - outer_hu), dx=reach_mm / 20)
+        found_mm = self.radii_mm - reach_mm + filled
+
+        orders = self.angles[:, None] * np.arange(1, harmonics + 1)
+        basis = np.column_stack([np.ones(len(orders)), np.cos(orders), np.sin(orders)])
+        kept = valid
+        for _ in range(4):  # leave out markers, stands and corners
+            fitted_mm = basis @ np.linalg.lstsq(basis[kept], found_mm[kept], rcond=1e-4)[0]
+            error_mm = np.abs(fitted_mm - found_mm)
+            kept = valid & (error_mm <= max(0.05, 4 * np.median(error_mm[valid])))
+        self.valid = kept & np.roll(valid, 1) & np.roll(valid, -1)
+        self.radii_mm = np.where(error_mm < reach_mm, fitted_mm, self.radii_mm)
+        return bool(self.valid.mean() >= 0.2)
+
+    def _spread_functions(self) -> tuple[Floats, Floats] | None:
+        """Distances, and the edge spread function of all sectors and of all but each one.
+
+        Pixels are sorted by their distance from the edge, never interpolated, which would blur.
+        """
+        grid, window_mm = self.grid, self.window_mm
+        x_mm, y_mm = self._places(self.radii_mm[:, None])
+        corners = np.hstack([x_mm - grid.left_mm, y_mm - grid.top_mm]) / grid.pixel_mm
+        band = np.zeros(self.image.shape, np.uint8)
+        width_px = math.ceil(2 * window_mm / grid.pixel_mm) + 3
+        cv2.polylines(band, [corners.round().astype(np.int32)], True, 1, width_px)
+        rows, columns = np.divmod(np.flatnonzero(band), grid.columns)
+        x_mm, y_mm = grid.x_mm[columns], grid.y_mm[rows, 0]
+        dx, dy = x_mm - np.float32(self.center.x_mm), y_mm - np.float32(self.center.y_mm)
+
+        count = len(self.angles)
+        place = (np.arctan2(dy, dx) + np.float32(np.pi)) * np.float32(count / (2 * np.pi))
+        nearest = np.rint(place).astype(int)
+        offset, nearest = place - nearest, nearest % count
+        after, before = np.roll(self.radii_mm, -1), np.roll(self.radii_mm, 1)
+        slope, bend = (after - before) / 2, (after + before) / 2 - self.radii_mm
+        edge_mm = self.radii_mm[nearest] + offset * (slope[nearest] + offset * bend[nearest])
+        # Rays cross an ellipse at a slant.
+        square_on = 1 / np.hypot(1, slope * count / (2 * np.pi) / self.radii_mm)
+        distance_mm = (np.sqrt(dx**2 + dy**2) - edge_mm) * square_on[nearest]
+
+        kept = self.valid[nearest] & (np.abs(distance_mm) < window_mm)
+        kept &= field_margin_mm(self.volume, x_mm, y_mm) > grid.pixel_mm
+        if kept.sum() < 100:
+            return None
+        bins = math.ceil(2 * window_mm / min(0.1, grid.pixel_mm / 4))
+        sector = ((np.cumsum(self.valid) - 1) * SECTORS // self.valid.sum())[nearest[kept]]
+        cell = sector * bins + ((distance_mm[kept] / window_mm + 1) / 2 * bins).astype(int)
+        sums = np.array(
+            [
+                np.bincount(cell, weights, SECTORS * bins)[: SECTORS * bins].reshape(SECTORS, bins)
+                for weights in (None, distance_mm[kept], self.image[rows[kept], columns[kept]])
+            ]
+        ).swapaxes(0, 1)
+        whole = sums.sum(axis=0)
+        axis_mm = np.linspace(-window_mm, window_mm, bins + 1)
+        return axis_mm, np.array(
+            [
+                np.interp(axis_mm, distances[n > 0] / n[n > 0], values[n > 0] / n[n > 0])
+                for n, distances, values in (whole, *(whole - sums))
+            ]
+        )
+
+
+def _transform(axis_mm: Floats, spread: Floats, window_mm: float) -> Floats:
+    middles_mm = (axis_mm[1:] + axis_mm[:-1]) / 2
+    line_spread = np.diff(spread) * taper(np.abs(middles_mm) / window_mm, flat_until=0.5)
+    # The real part keeps the even half of the line spread function. Unlike the magnitude, neither
+    # noise nor an air gap around an insert can raise it.
+    ttfs = line_spread @ np.cos(2 * np.pi * middles_mm[:, None] * FREQUENCY_PER_MM)
+    return ttfs / ttfs[:, :1]
