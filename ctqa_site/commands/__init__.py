@@ -7,7 +7,7 @@ import click
 
 from ml.types import UnusableInput
 
-SUBCOMMANDS = ("serve", "manage", "analyze", "lroc")
+SUBCOMMANDS = ("serve", "manage", "analyze", "lroc", "dose", "events")
 
 
 class LazyGroup(click.Group):

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from ml.formats.volume import Skipped
+
 T = TypeVar("T")
 
 paths_argument = click.argument(
@@ -51,3 +53,12 @@ def cell(value: float | None, digits: int, interval: Sequence[float] | None = No
         return "-"
     span = f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else ""
     return f"{value:.{digits}f}{span}"
+
+
+def why_nothing(skipped: Sequence[Skipped]) -> str:
+    """The one-line cause for a command that has no result."""
+    if not skipped:
+        return "There are no files here."
+    # Series come after single files, and say more than a stray README does.
+    last, others = skipped[-1], len(skipped) - 1
+    return f"{last.path}: {last.reason}" + (f" ({others} more skipped.)" if others else "")

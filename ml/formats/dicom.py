@@ -21,6 +21,7 @@ from ml.types import UnusableInput
 
 MAX_INFLATED_BYTES = GIB // 2
 _DEFLATED = DeflatedExplicitVRLittleEndian.encode()
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 _META_LENGTH = slice(140, 144)
 _PIXEL_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 # Without a preamble, a file starts with group 0002 or 0008 in either byte order.
@@ -91,7 +92,7 @@ def read_header(source: Source, head: bytes) -> tuple[FileDataset, int | None, i
 
 
 def _parse(stream: IO[bytes]) -> tuple[FileDataset, int | None]:
-    dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=True)  # type: ignore[arg-type]
+    dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=True)
     offset = stream.tell()
     return dataset, offset if stream.read(4) in _PIXEL_TAGS else None
 
@@ -99,7 +100,13 @@ def _parse(stream: IO[bytes]) -> tuple[FileDataset, int | None]:
 def read_dataset(source: Source) -> FileDataset:
     """The whole object. Call it, and use what it returns, inside `parsing()`."""
     with open_dicom(source) as stream:
-        return pydicom.dcmread(io.BytesIO(stream.read()), force=True)
+        dataset = pydicom.dcmread(io.BytesIO(stream.read()), force=True)
+    # pydicom takes a value that ends early for complete. Only the last one can.
+    for element in list(dataset.values())[-1:]:
+        defined = isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
+        if defined and len(element.value or b"") < element.length:  # type: ignore[union-attr]
+            raise EOFError
+    return dataset
 
 
 @cache
@@ -115,7 +122,7 @@ def _is_numeric_text(tag: int) -> bool:
 
 
 class Tags:
-    """A flat view of elements by keyword. Absent, empty and malformed values all read as unknown."""
+    """A flat view of elements by keyword. Absent, empty and malformed values are unknown."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._encoding = dataset.original_character_set

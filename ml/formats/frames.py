@@ -82,7 +82,7 @@ class Frame(NamedTuple):
     tube_current_ma: float
     rotation_mas: float
     event_uid: str
-    acquisition_number: str
+    acquisition_number: float
     acquired_s: float
     instance_number: float
 
@@ -109,7 +109,7 @@ class FrameReader:
         pixel_element = dataset.get_item(tag_of("Rows"))
         implicit = getattr(pixel_element, "is_implicit_VR", implicit)  # as found, not as declared
         offset += 8 if implicit else 12
-        for number, view in enumerate(_frame_views(tags, count)):
+        for number, view in enumerate(frame_views(tags, count)):
             try:
                 shared = self._share(view, syntax)
                 end = offset + (number + 1) * shared.encoding.frame_bytes
@@ -142,7 +142,7 @@ def _hashable(value: Any) -> Hashable:
     return tuple(map(_hashable, value))
 
 
-def _frame_views(tags: Tags, count: int) -> Iterator[Tags]:
+def frame_views(tags: Tags, count: int) -> Iterator[Tags]:
     """Each frame's elements, with Enhanced CT's functional groups lifted to the top level."""
     per_frame = tags.values("PerFrameFunctionalGroupsSequence")
     if not per_frame and count == 1:
@@ -233,7 +233,7 @@ def _frame(
         tube_current_ma=current_ma,
         rotation_mas=current_ma * _rotation_s(tags, shared.header),
         event_uid=tags.code("IrradiationEventUID").split("\\")[0],
-        acquisition_number=tags.code("AcquisitionNumber"),
+        acquisition_number=tags.number("AcquisitionNumber"),
         acquired_s=_time_s(tags),
         instance_number=tags.number("InstanceNumber", 0) + number / count,
     )

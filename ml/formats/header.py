@@ -13,7 +13,6 @@ from ml.types import UnusableInput
 
 SIMULATION_MANUFACTURER = "CTQA simulation"
 CTDI_PHANTOM_CODES: dict[str, CtdiPhantomCm] = {"113690": 16, "113691": 32}
-ADULT_YEARS = 18
 _OLDEST_YEARS = 90  # greater ages are rare enough to identify someone
 
 HEAD_WORDS = re.compile(
@@ -154,7 +153,7 @@ def names_small_phantom_protocol(header: SeriesHeader) -> bool:
 
 def _is_adult_trunk(header: SeriesHeader) -> bool:
     return (
-        (header.patient_age_years or 0) >= ADULT_YEARS
+        header.pediatric is False
         and bool(_TRUNK_WORDS.search(f"{header.body_part} {header.protocol_name}"))
         and not names_small_phantom_protocol(header)
     )

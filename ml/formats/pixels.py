@@ -78,7 +78,7 @@ def _compressed(
     }
     wanted = {frame.number: frame for frame in frames}
     stream.seek(frames[0].pixel_offset)
-    encoded = generate_frames(stream, number_of_frames=frames[0].frames_in_file)  # type: ignore[arg-type]
+    encoded = generate_frames(stream, number_of_frames=frames[0].frames_in_file)
     for number, data in enumerate(encoded):
         if (frame := wanted.pop(number, None)) is None:
             continue

@@ -40,10 +40,9 @@ def describe_reconstruction(tags: Tags) -> tuple[str, str, Reconstruction | None
 
     # A name in free text may be wrong, so it only ever argues for the cautious side.
     named = " ".join((kernel, *extras, tags.text("SeriesDescription"), tags.text("ImageComments")))
+    iterative_kernel = siemens and _SIEMENS_ITERATIVE_KERNEL.fullmatch(kernel)
     reconstruction: Reconstruction | None = None
-    if iterative or (siemens and _SIEMENS_ITERATIVE_KERNEL.fullmatch(kernel)):
-        reconstruction = "nonlinear"
-    elif _NONLINEAR_NAME.search(named):
+    if iterative or iterative_kernel or _NONLINEAR_NAME.search(named):
         reconstruction = "nonlinear"
     elif algorithm == "FILTER_BACK_PROJ" or (
         siemens and not extras and _SIEMENS_BACK_PROJECTION_KERNEL.fullmatch(kernel)

@@ -2,16 +2,17 @@
 
 import hashlib
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 import numpy as np
 
 from ml.formats.dicom import parsing
 from ml.formats.frames import Frame, Shared
 from ml.formats.pixels import stored_frames, write_hounsfield
+from ml.formats.shrinking import shrink, shrink_factor
 from ml.formats.sources import Source
 from ml.formats.stacking import PER_SLICE, arranged, check_size, slice_digest
 from ml.formats.volume import SeriesHeader, Skipped, Volume
@@ -38,15 +39,23 @@ class Series:
     def path(self) -> str:
         """The folder, zip or file that holds the series."""
         labels = [frame.source.label for frame in self._frames]
-        common = os.path.commonprefix(labels)
-        return common if common == max(labels) else os.path.split(common)[0] or labels[0]
+        first, last = PurePath(min(labels)), PurePath(max(labels))
+        shared = next((p for p in (first, *first.parents) if last.is_relative_to(p)), first)
+        return str(shared if shared.parts else first)
 
-    def load(self) -> Volume:
-        """Read the pixels. Frames that fail join the inventory's `skipped`; raises if all do."""
+    def load(self, *, at_least_mm: float = 0.0) -> Volume:
+        """Read the pixels. Frames that fail join the inventory's `skipped`; raises if all do.
+
+        With `at_least_mm`, the result is that of `shrink_volume`, but only one slice at a time is
+        ever held at full size.
+        """
         geometry = self._frames[0].shared.geometry
         check_size(self.slices, geometry.shape)
+        pixel_mm, (rows, columns) = geometry.pixel_mm, geometry.shape
+        factor = shrink_factor(pixel_mm, geometry.shape, max(at_least_mm, pixel_mm))
         # Pages that no slice is written to cost no memory.
-        hu = np.empty((len(self._frames), *geometry.shape), np.int16)
+        hu = np.empty((len(self._frames), rows // factor, columns // factor), np.int16)
+        full = np.empty(geometry.shape, np.int16)
         kept: dict[bytes, Frame] = {}
         circular = True
         reason = ""
@@ -59,7 +68,9 @@ class Series:
                             reason = self._skip(frame_label(frame), stored)
                             continue
                         out = hu[len(kept)]
-                        circular &= write_hounsfield(frame, stored, out)
+                        circular &= write_hounsfield(frame, stored, full if factor > 1 else out)
+                        if factor > 1:
+                            out[:] = shrink(full, factor)
                         kept.setdefault(slice_digest(out, frame.center_mm[2]), frame)
             except UnusableInput as error:
                 reason = self._skip(source.label, error)
@@ -77,9 +88,9 @@ class Series:
         volume = Volume(
             header=self.header,
             hu=hu[: len(frames)],
-            pixel_mm=geometry.pixel_mm,
+            pixel_mm=pixel_mm * factor,
             repeat=np.zeros(len(frames), int),
-            field_radius_mm=min(geometry.shape) * geometry.pixel_mm / 2 if circular else None,
+            field_radius_mm=min(rows, columns) * pixel_mm / 2 if circular else None,
             center_mm=(x_mm, y_mm),
             event_uids=tuple(frame.event_uid for frame in frames),
             **per_slice,  # type: ignore[arg-type]
@@ -191,7 +202,7 @@ def _acquisition_key(first: Frame, frames: list[Frame]) -> str:
         return ""
     # GE and Philips stamp a scan with its start and may number each one 1. Siemens stamps each
     # slice, so its reconstructions differ in time, but numbers its scans through the study.
-    numbered = "SIEMENS" in header.manufacturer.upper() and first.acquisition_number
+    numbered = "SIEMENS" in header.manufacturer.upper() and first.acquisition_number >= 0
     return _made_uid(header.study_uid, first.acquisition_number, "" if numbered else min(times))
 
 

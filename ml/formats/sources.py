@@ -61,7 +61,7 @@ class Walker:
         """Yield each file with its first HEAD_BYTES bytes."""
         files = list(dict.fromkeys(file for path in paths for file in self._list(Path(path))))
         for file in files:
-            source = Source(str(file), file.stat().st_size, partial(file.open, "rb"))
+            source = Source(str(file), file.stat().st_size, partial(_open_file, file))
             yield from self._expand(source, depth=0)
 
     def _list(self, path: Path) -> Iterator[Path]:
@@ -152,6 +152,10 @@ class Walker:
                 raise UnusableInput("The zip is encrypted. Unpack it with its password first.")
         self._files += len(entries)
         self._unpacked_bytes += size
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _open_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:

@@ -1,6 +1,7 @@
 """Putting slices in order, each once, and joining two parts of a series."""
 
 import hashlib
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ PER_SLICE = (
     "tube_current_ma",
     "rotation_mas",
     "acquired_s",
+    "acquisition_number",
     "instance_number",
 )
 
@@ -32,7 +34,9 @@ def check_size(slices: int, shape: Sequence[int]) -> None:
 
 def slice_digest(hu: NDArray[np.int16], z_mm: float) -> bytes:
     """The same for copies of one image at one position."""
-    return hashlib.sha256(np.ascontiguousarray(hu).data).digest() + f"{z_mm + 0.0:.2f}".encode()
+    # SHA-256 of every row would cost a third of the read. The CRC covers the rows between.
+    check = f"{zlib.crc32(np.ascontiguousarray(hu).data)} {z_mm + 0.0:.2f} ".encode()
+    return hashlib.sha256(check + hu[::8].tobytes()).digest()
 
 
 def arranged(volume: Volume, digests: Sequence[bytes]) -> Volume:

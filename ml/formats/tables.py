@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from ml.types import UnusableInput
 
@@ -26,9 +27,21 @@ class Table:
     columns: dict[str, list[str]]
     lines: list[int]
 
-    def refuse(self, row: int, column: str, problem: str) -> UnusableInput:
-        value = self.columns[column][row]
+    def refuse(self, row: int, column: str, problem: str, *, quote: bool = True) -> UnusableInput:
+        if not quote:
+            return UnusableInput(f"Line {self.lines[row]}: {column} {problem}.")
+        value = self.columns[column][row][:60]
         return UnusableInput(f"Line {self.lines[row]}: {column} is '{value}', {problem}.")
+
+    def texts(self, column: str) -> list[str]:
+        """A column that the table may lack."""
+        return self.columns.get(column, [""] * len(self.lines))
+
+    def optional_numbers(self, column: str) -> list[float | None]:
+        """Like `numbers`, with None for an empty cell or a column that the table lacks."""
+        cells = self.texts(column)
+        filled = Table({column: [cell or "0" for cell in cells]}, self.lines).numbers(column)
+        return [number if cell else None for cell, number in zip(cells, filled, strict=True)]
 
     def numbers(self, column: str) -> list[float]:
         """A column of finite numbers, written with decimal points or decimal commas."""
@@ -47,13 +60,21 @@ class Table:
 def read_table(path: Path, *, required: Collection[str]) -> Table:
     """Read the table whose header row holds all `required` names, in any letter case."""
     try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise UnusableInput(f"{path.name} is larger than {MAX_TABLE_BYTES // 2**20} MiB.")
-        return parse_table(path.read_text(encoding="utf-8-sig"), required=required)
+        with path.open("rb") as file:
+            return load_table(file, required=required)
     except OSError as error:
         raise UnusableInput(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def load_table(file: IO[bytes], *, required: Collection[str]) -> Table:
+    data = file.read(MAX_TABLE_BYTES + 1)
+    if len(data) > MAX_TABLE_BYTES:
+        raise UnusableInput(f"The table is larger than {MAX_TABLE_BYTES // 2**20} MiB.")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise UnusableInput(f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        raise UnusableInput("The table is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    return parse_table(text, required=required)
 
 
 def parse_table(text: str, *, required: Collection[str]) -> Table:

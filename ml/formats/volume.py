@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from ml.types import Floats, Ints
 
 AIR_HU = -1000
+ADULT_YEARS = 18
 
 Reconstruction = Literal["linear", "nonlinear"]
 CtdiPhantomCm = Literal[16, 32]
+Sex = Literal["F", "M", ""]
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,12 @@ class SeriesHeader:
     tilt_deg: float = 0.0  # positive where z rises toward the patient's back
     scan_field_mm: float | None = None  # diameter of the measured field, about the isocenter
     patient_position: str = ""
-    patient_sex: Literal["F", "M", ""] = ""
+    patient_sex: Sex = ""
     patient_age_years: int | None = None  # 90 stands for 90 and over
+
+    @property
+    def pediatric(self) -> bool | None:
+        return None if self.patient_age_years is None else self.patient_age_years < ADULT_YEARS
 
     @property
     def scanner(self) -> str:
@@ -88,4 +94,5 @@ class Volume:
     # Per slice, or empty where the volume was not read from DICOM.
     event_uids: tuple[str, ...] = ()
     acquired_s: Floats = field(default_factory=lambda: np.empty(0))  # seconds after midnight
+    acquisition_number: Floats = field(default_factory=lambda: np.empty(0))
     instance_number: Floats = field(default_factory=lambda: np.empty(0))

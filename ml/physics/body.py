@@ -2,11 +2,13 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ml.formats.shrinking import shrink, shrink_factor
 from ml.types import Floats, Mask
 
 BODY_THRESHOLD_HU = -500
@@ -19,31 +21,30 @@ def coarsen(hu: NDArray[np.int16], pixel_mm: float) -> tuple[Floats, float]:
 
     The top left corner stays where it is. Returns float32 HU and the new pixel size.
     """
-    halvings = max(0, math.ceil(math.log2(FINEST_COARSE_PIXEL_MM / pixel_mm)))
-    rows, columns = (size >> halvings for size in hu.shape[1:])
-    coarse = np.empty((len(hu), rows, columns), np.float32)
+    factor = shrink_factor(pixel_mm, hu.shape[1:], FINEST_COARSE_PIXEL_MM)
+    coarse = np.empty((len(hu), hu.shape[1] // factor, hu.shape[2] // factor), np.float32)
     for index, full in enumerate(hu):
-        image = full[: rows << halvings, : columns << halvings]
-        for _ in range(halvings):  # OpenCV halves far faster than it shrinks by other factors
-            image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        coarse[index] = image
-    return coarse, pixel_mm * 2**halvings
+        coarse[index] = shrink(full, factor)
+    return coarse, pixel_mm * factor
 
 
 def body_contour(image: Floats, pixel_mm: float) -> NDArray[np.int32] | None:
     """The (column, row) outline of the largest solid object in a coarse slice."""
-    solid = (image > BODY_THRESHOLD_HU).view(np.uint8)
-    # Fill before opening, so that a thin chest wall around the lungs is not opened away.
-    contours = _outer_contours(solid)
-    if not contours:
-        return None
-    filled = fill(max(contours, key=cv2.contourArea), image.shape).view(np.uint8)
-    opened = cv2.morphologyEx(filled, cv2.MORPH_OPEN, disc_kernel(TABLE_SHELL_MM / 2 / pixel_mm))
-    # What opening leaves of a hollow table encloses air, so weigh the parts by their mass.
-    parts = _outer_contours(opened)
-    if len(parts) > 1:
-        return max(parts, key=lambda part: np.count_nonzero(solid[fill(part, image.shape)]))
+    parts = solid_parts(image > BODY_THRESHOLD_HU, pixel_mm)
     return parts[0] if parts else None
+
+
+def solid_parts(solid: Mask, pixel_mm: float) -> list[NDArray[np.int32]]:
+    """The outlines of all that is thicker than a table's shell, the heaviest first."""
+    # Fill before opening, so that a thin chest wall around the lungs is not opened away.
+    filled = np.zeros(solid.shape, np.uint8)
+    cv2.drawContours(filled, outer_contours(solid.view(np.uint8)), -1, 1, cv2.FILLED)
+    opened = cv2.morphologyEx(filled, cv2.MORPH_OPEN, disc_kernel(TABLE_SHELL_MM / 2 / pixel_mm))
+    parts = outer_contours(opened)
+    if len(parts) > 1:
+        # What opening leaves of a hollow table encloses air, so weigh the parts by their mass.
+        parts.sort(key=lambda part: -np.count_nonzero(solid & fill(part, solid.shape)))
+    return parts
 
 
 def fill(contour: NDArray[np.int32], shape: tuple[int, ...]) -> Mask:
@@ -65,6 +66,6 @@ def disc_kernel(radius_px: float) -> NDArray[np.uint8]:
     return (np.hypot(offsets, offsets[:, None]) <= round(radius_px) + 0.3).astype(np.uint8)
 
 
-def _outer_contours(mask: NDArray[np.uint8]) -> list[NDArray[np.int32]]:
+def outer_contours(mask: NDArray[Any]) -> list[NDArray[np.int32]]:
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    return [np.asarray(contour[:, 0], np.int32) for contour in contours]
+    return [np.asarray(contour, np.int32).reshape(-1, 2) for contour in contours]

@@ -1,0 +1,65 @@
+"""`ctqa events`: the irradiation events of dose reports and dose tables."""
+
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+
+import click
+
+from ctqa_site.commands.output import (
+    cell,
+    json_option,
+    paths_argument,
+    print_json,
+    print_skipped,
+    print_table,
+    why_nothing,
+)
+from ml.formats.attachments import EVENT_KINDS, read_events
+from ml.formats.events import DoseEvent, total_dlp_mgy_cm
+from ml.formats.reading import read_paths
+from ml.formats.volume import Skipped
+from ml.types import UnusableInput
+
+
+@click.command()
+@paths_argument
+@json_option
+def command(paths: tuple[Path, ...], as_json: bool) -> None:
+    """List each irradiation event once, from dose reports (RDSR) and dose tables."""
+    with read_paths(paths, attachments=EVENT_KINDS) as inventory:
+        inventory.skipped += [
+            Skipped(series.path, "These are CT images, not a dose report.")
+            for series in inventory.series
+        ]
+        events = read_events(inventory)
+    if not events:
+        raise UnusableInput(why_nothing(inventory.skipped))
+    studies = {uid: list(own) for uid, own in groupby(events, key=lambda event: event.study_uid)}
+    skipped = [asdict(item) for item in inventory.skipped]
+    if as_json:
+        totals = [
+            {"study_uid": uid, "events": len(own), "total_dlp_mgy_cm": total_dlp_mgy_cm(own)}
+            for uid, own in studies.items()
+        ]
+        print_json({"events": list(map(asdict, events)), "studies": totals, "skipped": skipped})
+        return
+    for uid, own in studies.items():
+        total = ("Total", "", "", "", cell(total_dlp_mgy_cm(own), 2), "")
+        print_table(
+            f"{'Simulated study' if own[0].simulated else 'Study'} {uid}",
+            ("Protocol", "Type", "kV", "CTDIvol mGy", "DLP mGy·cm", "Phantom cm"),
+            [*map(_row, own), total],
+        )
+    print_skipped(skipped)
+
+
+def _row(event: DoseEvent) -> tuple[str, ...]:
+    return (
+        event.protocol or "-",
+        event.acquisition_type or "-",
+        "/".join(f"{kv:g}" for kv in event.tube_kvp) or "-",
+        "reports disagree" if event.conflicting else cell(event.ctdivol_mgy, 2),
+        cell(event.dlp_mgy_cm, 2),
+        cell(event.ctdi_phantom_cm, 0),
+    )

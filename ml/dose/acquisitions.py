@@ -1,0 +1,182 @@
+"""Scans grouped by the irradiation that they show, each with its size and CTDIvol along z."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ml.dose.exposure import (
+    filled,
+    mean_along_z,
+    reported_dose,
+    slice_edges_mm,
+    spread_by_current,
+    stated_per_slice,
+)
+from ml.dose.scans import Scan, as_array
+from ml.formats.events import DoseEvent
+from ml.formats.header import HEAD_WORDS, names_small_phantom_protocol
+from ml.formats.volume import CtdiPhantomCm, SeriesHeader
+from ml.types import Floats
+
+_SAME_TIME_S = 1.0
+_SMALL_ADULT_WED_CM = 20
+
+
+@dataclass(frozen=True)
+class Entered:
+    """What the user says of a series, for use where its files are silent."""
+
+    ctdivol_mgy: float | None = None
+    ctdi_phantom_cm: CtdiPhantomCm | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Acquisition:
+    """One irradiation. Arrays run by rising z, and hold NaN where unknown."""
+
+    scans: list[Scan]  # its reconstructions, the most telling first
+    z_mm: Floats
+    wed_cm: Floats
+    visible_wed_cm: Floats
+    tube_current_ma: Floats
+    ctdivol_mgy: Floats
+    ctdivol_source: str | None  # "header", "report" or "user"
+    ctdi_phantom_cm: CtdiPhantomCm | None
+    ctdi_phantom_source: str | None  # the same, or "inferred"
+    events: list[DoseEvent] = field(default_factory=list)
+
+    @property
+    def header(self) -> SeriesHeader:
+        return self.scans[0].header
+
+    @property
+    def extent_mm(self) -> tuple[float, float]:
+        edges = slice_edges_mm(self.z_mm)
+        return float(edges[0]), float(edges[-1])
+
+    @property
+    def mean_ctdivol_mgy(self) -> float | None:
+        return mean_along_z(self.ctdivol_mgy, self.z_mm) if self.ctdivol_source else None
+
+    @property
+    def head(self) -> bool:
+        if any(scan.anatomy.scale for scan in self.scans):  # it shows lungs or a pelvis
+            return False
+        named = HEAD_WORDS.search(self.header.body_part or self.header.protocol_name)
+        return bool(named) or self.scans[0].anatomy.skull
+
+
+def group_acquisitions(
+    scans: Sequence[Scan], events: Sequence[DoseEvent], entered: Mapping[str, Entered]
+) -> list[Acquisition]:
+    """The acquisitions of one study, the longest first. `entered` goes by series UID."""
+    groups: list[list[Scan]] = []
+    for scan in sorted(scans, key=_merit):
+        group = next((g for g in groups if any(_same_irradiation(scan, s) for s in g)), None)
+        if group is None:
+            groups.append([scan])
+        else:
+            group.append(scan)
+    acquisitions = [_acquisition(group, events, entered) for group in groups]
+    return sorted(acquisitions, key=lambda a: -round(float(np.ptp(a.z_mm)), -1))
+
+
+def _merit(scan: Scan) -> tuple[float, float, str, int]:
+    """Longest first, counting only slices with a size; then the one least cut by its field."""
+    wed_cm, visible_cm = as_array(scan.wed_cm), as_array(scan.visible_wed_cm)
+    length_mm = np.diff(slice_edges_mm(np.array(scan.z_mm)))[~np.isnan(wed_cm)].sum()
+    cut_cm = np.nansum(wed_cm - visible_cm) / len(wed_cm)
+    merit = length_mm * (1 - min(cut_cm / 10, 0.9))
+    return -round(merit), cut_cm, scan.header.series_uid, scan.slice_indices[0]
+
+
+def is_identified(scan: Scan) -> bool:
+    """Whether the headers can tell this scan from another one over the same range."""
+    return any(scan.event_uids) or scan.acquired_s is not None
+
+
+def _same_irradiation(a: Scan, b: Scan) -> bool:
+    events_a, events_b = set(a.event_uids) - {""}, set(b.event_uids) - {""}
+    if events_a and events_b:
+        return bool(events_a & events_b)
+    numbers_a, numbers_b = set(a.acquisition_numbers), set(b.acquisition_numbers)
+    if numbers_a and numbers_b and not numbers_a & numbers_b:
+        return False
+    if a.acquired_s and b.acquired_s:
+        start, end = max(a.acquired_s[0], b.acquired_s[0]), min(a.acquired_s[1], b.acquired_s[1])
+        # Two ranges of one spiral may follow each other.
+        return a.header.acquired_on == b.header.acquired_on and start <= end + _SAME_TIME_S
+    return _same_exposure(a, b)
+
+
+def _same_exposure(a: Scan, b: Scan) -> bool:
+    """With no clock to go by: the same range, tube voltage, current and CTDIvol."""
+    z_mm = np.array([z for z in a.z_mm if b.z_mm[0] - 1 <= z <= b.z_mm[-1] + 1])
+    if not z_mm.size or a.header.kvp != b.header.kvp:
+        return False
+    for name in ("tube_current_ma", "ctdivol_mgy"):
+        one, other = (np.interp(z_mm, s.z_mm, as_array(getattr(s, name))).mean() for s in (a, b))
+        if abs(one - other) > 0.03 * one:  # never true of unknown values
+            return False
+    return True
+
+
+def _acquisition(
+    scans: list[Scan], events: Sequence[DoseEvent], entered: Mapping[str, Entered]
+) -> Acquisition:
+    # One spiral is often sent as a chest series and an abdomen series.
+    picks = [(scans[0], index) for index in range(len(scans[0].z_mm))]
+    for scan in scans[1:]:
+        low, high = (s.z_mm[i] for s, i in (picks[0], picks[-1]))
+        picks = [(scan, i) for i, z in enumerate(scan.z_mm) if z < low - 1] + picks
+        picks += [(scan, i) for i, z in enumerate(scan.z_mm) if z > high + 1]
+
+    def joined(name: str) -> Floats:
+        return as_array([getattr(scan, name)[index] for scan, index in picks])
+
+    header = scans[0].header
+    z_mm, current_ma = joined("z_mm"), joined("tube_current_ma")
+    event_uids = [scan.event_uids[index] for scan, index in picks]
+    given = [entered.get(scan.header.series_uid, Entered()) for scan in scans]
+    given_mgy = next((e.ctdivol_mgy for e in given if e.ctdivol_mgy), None)
+    reported = reported_dose(header, event_uids, z_mm, current_ma, events)
+    doses = {
+        "header": stated_per_slice(joined("ctdivol_mgy"), current_ma, z_mm, event_uids),
+        "report": reported.ctdivol_mgy if reported else None,
+        "user": spread_by_current(given_mgy, current_ma, z_mm) if given_mgy else None,
+    }
+    source, ctdivol_mgy = next(
+        ((name, dose) for name, dose in doses.items() if dose is not None),
+        (None, np.full(len(z_mm), np.nan)),
+    )
+    stated = [s.header.ctdi_phantom_cm for s in scans if not s.header.ctdi_phantom_inferred]
+    phantoms: dict[str, CtdiPhantomCm | None] = {
+        "header": next(filter(None, stated), None),
+        "report": reported.ctdi_phantom_cm if reported else None,
+        "user": next((e.ctdi_phantom_cm for e in given if e.ctdi_phantom_cm), None),
+        "inferred": 32 if _is_adult_trunk(scans[0]) else None,
+    }
+    phantom_source = next((name for name, phantom in phantoms.items() if phantom), None)
+    return Acquisition(
+        scans=scans,
+        z_mm=z_mm,
+        wed_cm=joined("wed_cm"),
+        visible_wed_cm=joined("visible_wed_cm"),
+        tube_current_ma=filled(current_ma, z_mm),
+        ctdivol_mgy=ctdivol_mgy,
+        ctdivol_source=source,
+        ctdi_phantom_cm=phantoms.get(phantom_source or ""),
+        ctdi_phantom_source=phantom_source,
+        events=reported.events if reported else [],
+    )
+
+
+def _is_adult_trunk(scan: Scan) -> bool:
+    """By the header's age and labels, or where it gives no age, by the skeleton and the size."""
+    header = scan.header
+    if header.ctdi_phantom_inferred:
+        return not scan.anatomy.skull
+    sizes_cm = [wed for wed in scan.wed_cm if wed]
+    grown = scan.anatomy.scale == 1 and bool(sizes_cm) and np.mean(sizes_cm) >= _SMALL_ADULT_WED_CM
+    return bool(grown) and not header.pediatric and not names_small_phantom_protocol(header)

@@ -1,0 +1,256 @@
+"""The dose of an exam: its reconstructions counted once, and its acquisitions added up."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+import numpy as np
+
+from ml.dose.acquisitions import Acquisition, Entered, group_acquisitions, is_identified
+from ml.dose.exposure import mean_along_z, varies
+from ml.dose.models import DEFAULT_MODEL, DoseModel, Subject
+from ml.dose.organs import exam_organs
+from ml.dose.regional import NO_CTDIVOL, NO_PHANTOM, TOO_CUT, OrganDose
+from ml.dose.scans import Scan, as_profile
+from ml.dose.ssde import size_specific_dose
+from ml.formats.events import DoseEvent
+from ml.formats.organs import Organ
+from ml.formats.outlines import Outline
+from ml.formats.volume import CtdiPhantomCm, SeriesHeader, Sex
+from ml.types import Floats, UnusableInput
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user has said about an exam."""
+
+    model: DoseModel = DEFAULT_MODEL
+    entered: Mapping[str, Entered] = field(default_factory=dict)  # by series UID
+    sex: Sex = ""  # overrules the header
+    ranges_mm: Mapping[Organ, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SliceDose:
+    z_mm: float
+    wed_cm: float | None
+    ctdivol_mgy: float | None
+    tube_current_ma: float | None
+    uncorrected_wed_cm: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcquisitionDose:
+    series_uids: list[str]
+    description: str
+    z_range_mm: tuple[float, float]
+    kvp: float | None
+    ctdivol_mgy: float | None
+    ctdivol_source: str | None
+    ctdi_phantom_cm: CtdiPhantomCm | None
+    ctdi_phantom_source: str | None
+    wed_cm: float | None
+    ssde_mgy: float | None
+    ssde_reason: str | None
+    head: bool
+    organs: list[OrganDose]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExamDose:
+    """Where acquisitions overlap, CTDIvol and SSDE are their sum."""
+
+    study_uid: str
+    scanner: str
+    protocol: str
+    simulated: bool
+    sex: Sex
+    model: str
+    ctdivol_mgy: float | None
+    ctdi_phantom_cm: CtdiPhantomCm | None
+    wed_cm: float | None
+    ssde_mgy: float | None
+    slices: list[SliceDose]
+    organs: list[OrganDose]
+    acquisitions: list[AcquisitionDose]  # the longest first
+    notes: list[str]
+
+
+def exam_key(header: SeriesHeader) -> str:
+    """Shared by the series of one exam."""
+    return header.study_uid or header.frame_uid or header.series_uid
+
+
+def by_exam(scans: Sequence[Scan]) -> list[list[Scan]]:
+    exams = defaultdict(list)
+    for scan in scans:
+        exams[exam_key(scan.header)].append(scan)
+    return list(exams.values())
+
+
+def check_range(low_mm: float, high_mm: float) -> tuple[float, float]:
+    """An organ range that a user gave, in either order."""
+    if not 5 <= abs(high_mm - low_mm) <= 1000:
+        raise UnusableInput("An organ's range must be 5 to 1000 mm long.")
+    return min(low_mm, high_mm), max(low_mm, high_mm)
+
+
+def estimate_exam(
+    scans: Sequence[Scan],
+    events: Sequence[DoseEvent] = (),
+    outlines: Sequence[Outline] = (),
+    choices: Choices | None = None,
+) -> ExamDose:
+    choices = choices or Choices()
+    acquisitions = group_acquisitions(scans, events, choices.entered)
+    header = acquisitions[0].header
+    subject = Subject(header.manufacturer, choices.sex or header.patient_sex, header.pediatric)
+    organs, each = exam_organs(acquisitions, outlines, choices.ranges_mm, choices.model, subject)
+    parts = [_summary(*pair) for pair in zip(acquisitions, each, strict=True)]
+
+    aligned = [a for a in acquisitions if a.header.frame_uid == header.frame_uid]
+    slices = _joined_slices(aligned)
+    z_mm = np.array([piece.z_mm for piece in slices])
+    phantoms = {a.ctdi_phantom_cm for a in aligned}
+    summable = len(phantoms) == 1 and all(a.ctdivol_source for a in aligned)
+    ctdivol_mgy = ssde_mgy = None
+    if summable:
+        per_slice = [_ctdivol_at(z_mm, acquisition) for acquisition in aligned]
+        slices = [
+            replace(piece, ctdivol_mgy=total)
+            for piece, total in zip(slices, np.sum(per_slice, axis=0).tolist(), strict=True)
+        ]
+        shares = [mean_along_z(values, z_mm) for values in per_slice]
+        ctdivol_mgy = sum(shares)
+        own = [parts[acquisitions.index(acquisition)] for acquisition in aligned]
+        factors = [p.ssde_mgy / p.ctdivol_mgy for p in own if p.ssde_mgy and p.ctdivol_mgy]
+        ssde_mgy = float(np.dot(shares, factors)) if len(factors) == len(shares) else None
+
+    unseen = _events_without_images(acquisitions, events)
+    if unseen:
+        reason = "The dose report lists more scans than there are images of."
+        organs = [
+            replace(o, lower_bound=True, reason=o.reason or reason) if o.dose_mgy else o
+            for o in organs
+        ]
+    return ExamDose(
+        study_uid=header.study_uid,
+        scanner=header.scanner,
+        protocol=header.protocol_name,
+        simulated=any(scan.header.simulated for scan in scans),
+        sex=subject.sex,
+        model=choices.model.name,
+        ctdivol_mgy=ctdivol_mgy,
+        ctdi_phantom_cm=phantoms.pop() if len(phantoms) == 1 else None,
+        wed_cm=_mean_wed_cm([piece.wed_cm for piece in slices]),
+        ssde_mgy=ssde_mgy,
+        slices=slices,
+        organs=organs,
+        acquisitions=parts,
+        notes=_notes(acquisitions, parts, aligned, unseen),
+    )
+
+
+def _mean_wed_cm(sizes_cm: Sequence[float | None]) -> float | None:
+    known = [size for size in sizes_cm if size is not None]
+    return float(np.mean(known)) if 2 * len(known) >= len(sizes_cm) else None
+
+
+def _summary(acquisition: Acquisition, organs: list[OrganDose]) -> AcquisitionDose:
+    wed_cm = _mean_wed_cm(as_profile(acquisition.wed_cm))
+    ctdivol_mgy, phantom_cm = acquisition.mean_ctdivol_mgy, acquisition.ctdi_phantom_cm
+    ssde_mgy = reason = None
+    try:
+        if wed_cm is None:
+            in_view = not np.isnan(acquisition.visible_wed_cm).all()
+            raise UnusableInput(TOO_CUT if in_view else "The images show no body.")
+        if ctdivol_mgy is None or phantom_cm is None:
+            raise UnusableInput(NO_CTDIVOL if ctdivol_mgy is None else NO_PHANTOM)
+        ssde_mgy = size_specific_dose(
+            ctdivol_mgy, wed_cm=wed_cm, phantom_cm=phantom_cm, head=acquisition.head
+        )
+    except UnusableInput as error:
+        reason = str(error)
+    return AcquisitionDose(
+        series_uids=list(dict.fromkeys(scan.header.series_uid for scan in acquisition.scans)),
+        description=acquisition.header.description,
+        z_range_mm=acquisition.extent_mm,
+        kvp=acquisition.header.kvp,
+        ctdivol_mgy=ctdivol_mgy,
+        ctdivol_source=acquisition.ctdivol_source,
+        ctdi_phantom_cm=phantom_cm,
+        ctdi_phantom_source=acquisition.ctdi_phantom_source,
+        wed_cm=wed_cm,
+        ssde_mgy=ssde_mgy,
+        ssde_reason=reason,
+        head=acquisition.head,
+        organs=organs,
+    )
+
+
+def _joined_slices(acquisitions: Sequence[Acquisition]) -> list[SliceDose]:
+    """The first acquisition's slices, and those of the others where they reach farther."""
+    slices: list[SliceDose] = []
+    for done, a in enumerate(acquisitions):
+        covered = [earlier.extent_mm for earlier in acquisitions[:done]]
+        columns = map(as_profile, (a.wed_cm, a.tube_current_ma, a.visible_wed_cm))
+        slices += [
+            SliceDose(z_mm, wed_cm, None, current_ma, visible_cm)
+            for z_mm, wed_cm, current_ma, visible_cm in zip(a.z_mm.tolist(), *columns, strict=True)
+            if not any(low <= z_mm <= high for low, high in covered)
+        ]
+    return sorted(slices, key=lambda piece: piece.z_mm)
+
+
+def _ctdivol_at(z_mm: Floats, acquisition: Acquisition) -> Floats:
+    low, high = acquisition.extent_mm
+    inside = (low <= z_mm) & (z_mm <= high)
+    return np.interp(z_mm, acquisition.z_mm, acquisition.ctdivol_mgy) * inside
+
+
+def _events_without_images(acquisitions: list[Acquisition], events: Sequence[DoseEvent]) -> int:
+    """Reported scans that moved the table; topograms and bolus tracking are left aside."""
+    study_uid = acquisitions[0].header.study_uid
+    shown = {uid for a in acquisitions for scan in a.scans for uid in scan.event_uids}
+    scans = [
+        event
+        for event in events
+        if event.study_uid == study_uid
+        and event.acquisition_type not in ("localizer", "stationary")
+        and event.event_uid not in shown
+    ]
+    unnamed = sum(not any(a.scans[0].event_uids) for a in acquisitions)
+    return max(0, len(scans) - unnamed)
+
+
+def _notes(
+    acquisitions: list[Acquisition],
+    parts: list[AcquisitionDose],
+    aligned: list[Acquisition],
+    unseen: int,
+) -> list[str]:
+    notes = [f"No SSDE. {part.ssde_reason}" for part in parts if part.ssde_reason]
+    for a in acquisitions:
+        if a.ctdi_phantom_source == "inferred" and a.ctdivol_source:
+            notes.append("The CTDI phantom is taken as 32 cm, because this is an adult trunk.")
+        if (cut_cm := np.nansum(a.wed_cm - a.visible_wed_cm) / len(a.z_mm)) >= 0.1:
+            notes.append(f"The field of view cuts the body; {cut_cm:.1f} cm was added to its WED.")
+        no_current = np.isnan(a.tube_current_ma).any()
+        if a.ctdivol_source and no_current and not varies(a.ctdivol_mgy):
+            notes.append("The images state no tube current, so CTDIvol is taken as even along z.")
+        length_mm = sum(event.scan_length_mm or 0 for event in a.events)
+        if a.ctdivol_source and varies(a.ctdivol_mgy) and np.ptp(a.z_mm) < 0.6 * length_mm:
+            notes.append("The images show only part of the reported scan. Add the rest of them.")
+        if any(not is_identified(s) or not is_identified(t) for s, t in combinations(a.scans, 2)):
+            notes.append("Series with equal exposure and no time stamps were counted as one scan.")
+    if len({a.ctdi_phantom_cm for a in aligned if a.ctdi_phantom_cm}) > 1:
+        notes.append("The scans use different CTDI phantoms, so their CTDIvol is not added up.")
+    if len(aligned) < len(acquisitions):
+        notes.append(
+            "The patient was repositioned. Organ doses include every scan; the exam's CTDIvol, "
+            "SSDE and slices include only those in the position of the longest."
+        )
+    if unseen:
+        notes.append(f"Scans in the dose report that have no images and are not counted: {unseen}.")
+    return list(dict.fromkeys(notes))

@@ -1,0 +1,170 @@
+"""CTDIvol along a scan: from its slices, else from its dose report, else from the user."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.formats.events import DoseEvent
+from ml.formats.volume import CtdiPhantomCm, SeriesHeader, Volume
+from ml.types import Floats, UnusableInput
+
+CTDIVOL_RANGE_MGY = (0.01, 500.0)
+_VARIES = 0.01  # relative range below which a value is the same in every slice
+
+
+@dataclass(frozen=True, eq=False)
+class ReportedDose:
+    ctdivol_mgy: Floats  # per slice
+    ctdi_phantom_cm: CtdiPhantomCm | None
+    events: list[DoseEvent]
+
+
+def check_ctdivol(ctdivol_mgy: float) -> float:
+    low, high = CTDIVOL_RANGE_MGY
+    if not low <= ctdivol_mgy <= high:
+        raise UnusableInput(f"CTDIvol must lie between {low:g} and {high:g} mGy.")
+    return ctdivol_mgy
+
+
+def slice_edges_mm(z_mm: Floats) -> Floats:
+    """Each slice stands for the z halfway to its neighbors, across gaps and overlaps alike."""
+    if len(z_mm) == 1:
+        return z_mm[0] + np.array([-0.5, 0.5])
+    usual_mm = np.median(np.diff(z_mm))
+    padded = np.concatenate([z_mm[:1] - usual_mm, z_mm, z_mm[-1:] + usual_mm])
+    return (padded[1:] + padded[:-1]) / 2
+
+
+def mean_along_z(values: Floats, z_mm: Floats) -> float:
+    """The mean over the scanned length, for slices in any order."""
+    positions, at, repeats = np.unique(z_mm.round(2), return_inverse=True, return_counts=True)
+    return float(np.average(values, weights=(np.diff(slice_edges_mm(positions)) / repeats)[at]))
+
+
+def filled(values: Floats, z_mm: Floats) -> Floats:
+    """The values with unknown ones interpolated, provided that most are known."""
+    known = ~np.isnan(values)
+    if known.all() or known.mean() < 0.5:
+        return values
+    order = np.argsort(z_mm[known])
+    return np.where(known, values, np.interp(z_mm, z_mm[known][order], values[known][order]))
+
+
+def varies(values: Floats) -> bool:
+    return bool(np.ptp(values) > _VARIES * values.mean())
+
+
+def spread_by_current(ctdivol_mgy: float, current_ma: Floats, z_mm: Floats) -> Floats:
+    """A whole scan's CTDIvol at each slice, in proportion to the tube current."""
+    current_ma = filled(current_ma, z_mm)
+    if np.isnan(current_ma).any():
+        return np.full(len(z_mm), ctdivol_mgy)
+    return ctdivol_mgy * current_ma / mean_along_z(current_ma, z_mm)
+
+
+def stated_per_slice(
+    ctdivol_mgy: Floats, current_ma: Floats, z_mm: Floats, event_uids: Sequence[str]
+) -> Floats | None:
+    """The slices' own CTDIvol. One that never varies is a mean, and follows the current."""
+    result = np.empty(len(z_mm))
+    for part in _by_event(event_uids).values():
+        stated = ctdivol_mgy[part]
+        known = stated[~np.isnan(stated)]
+        if not known.size:
+            return None
+        if varies(known):
+            shape = spread_by_current(1.0, current_ma[part], z_mm[part])
+            result[part] = shape * filled(stated / shape, z_mm[part])
+        else:
+            result[part] = spread_by_current(known.mean(), current_ma[part], z_mm[part])
+    return None if np.isnan(result).any() else result
+
+
+def _by_event(event_uids: Sequence[str]) -> dict[str, list[int]]:
+    parts: dict[str, list[int]] = {}
+    for index, event_uid in enumerate(event_uids):
+        parts.setdefault(event_uid, []).append(index)
+    return parts
+
+
+def reported_dose(
+    header: SeriesHeader,
+    event_uids: Sequence[str],
+    z_mm: Floats,
+    current_ma: Floats,
+    events: Sequence[DoseEvent],
+) -> ReportedDose | None:
+    """What dose reports say of these slices. None unless every slice has a certain match."""
+    events = [event for event in events if event.simulated == header.simulated]
+    by_uid = {event.event_uid: event for event in events}
+    per_slice = np.empty(len(z_mm))
+    matched = []
+    for event_uid, part in _by_event(event_uids or [""] * len(z_mm)).items():
+        if event_uid:
+            event = by_uid.get(event_uid)
+        else:
+            event = _by_settings(header, z_mm[part], current_ma[part], events)
+        if event is None or not event.ctdivol_mgy:
+            return None
+        per_slice[part] = spread_by_current(event.ctdivol_mgy, current_ma[part], z_mm[part])
+        matched.append(event)
+    phantoms = {event.ctdi_phantom_cm for event in matched}
+    return ReportedDose(per_slice, phantoms.pop(), matched) if len(phantoms) == 1 else None
+
+
+def _by_settings(
+    header: SeriesHeader, z_mm: Floats, current_ma: Floats, events: Sequence[DoseEvent]
+) -> DoseEvent | None:
+    """Older scanners name no event in the images. Then only one dose of the study may fit."""
+    fitting = [
+        event
+        for event in events
+        if header.study_uid
+        and event.study_uid == header.study_uid
+        and event.acquisition_type != "localizer"
+        and _fits(event, header, float(np.ptp(z_mm)), current_ma[~np.isnan(current_ma)])
+    ]
+    doses = {(event.ctdivol_mgy, event.ctdi_phantom_cm) for event in fitting}
+    return fitting[0] if len(doses) == 1 else None
+
+
+def _fits(event: DoseEvent, header: SeriesHeader, length_mm: float, current_ma: Floats) -> bool:
+    if header.kvp and event.tube_kvp and all(abs(kv - header.kvp) > 1 for kv in event.tube_kvp):
+        return False
+    if header.pitch and event.pitch and abs(event.pitch / header.pitch - 1) > 0.03:
+        return False
+    # Some scanners leave the ends of a spiral out of its length.
+    if event.scan_length_mm and length_mm > 1.1 * event.scan_length_mm + 40:
+        return False
+    if not current_ma.size or not event.tube_current_ma:
+        return True
+    if varies(current_ma):
+        # The report gives the mean over more than the images show, or (GE) the highest allowed.
+        highest_ma = event.max_tube_current_ma or np.inf
+        mean_fits = any(abs(ma / current_ma.mean() - 1) < 0.15 for ma in event.tube_current_ma)
+        capped = event.tube_current_ma[0] == highest_ma
+        return mean_fits or (capped and current_ma.max() <= 1.02 * highest_ma)
+    reported_ma = (*event.tube_current_ma, sum(event.tube_current_ma))
+    return any(abs(ma - current_ma.mean()) <= 0.03 * ma + 1 for ma in reported_ma)
+
+
+def reported_for(volume: Volume, events: Sequence[DoseEvent]) -> ReportedDose | None:
+    return reported_dose(
+        volume.header, volume.event_uids, volume.z_mm, volume.tube_current_ma, events
+    )
+
+
+def with_reported_dose(volume: Volume, events: Sequence[DoseEvent]) -> Volume:
+    """The volume with the CTDIvol and CTDI phantom of its dose events, where it has none."""
+    reported = reported_for(volume, events)
+    if reported is None:
+        return volume
+    header = volume.header
+    if reported.ctdi_phantom_cm and (header.ctdi_phantom_inferred or not header.ctdi_phantom_cm):
+        header = replace(
+            header, ctdi_phantom_cm=reported.ctdi_phantom_cm, ctdi_phantom_inferred=False
+        )
+    complete = not np.isnan(volume.ctdivol_mgy).any()
+    ctdivol_mgy = volume.ctdivol_mgy if complete else reported.ctdivol_mgy
+    return replace(volume, header=header, ctdivol_mgy=ctdivol_mgy)

@@ -1,0 +1,112 @@
+"""From files to exam doses in one go."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ml.dose.acquisitions import Acquisition, Entered, group_acquisitions
+from ml.dose.exams import Choices, ExamDose, by_exam, estimate_exam
+from ml.dose.exposure import check_ctdivol, mean_along_z
+from ml.dose.ranges import belongs_to, place_outlines
+from ml.dose.scans import PIXEL_MM, Scan, measure_scans
+from ml.formats.attachments import EVENT_KINDS, OUTLINE_KINDS, read_events, read_outlines
+from ml.formats.events import DoseEvent
+from ml.formats.outlines import Outline
+from ml.formats.reading import Inventory, Series, read_paths
+from ml.formats.volume import CtdiPhantomCm, Skipped
+from ml.types import UnusableInput
+
+
+def estimate_paths(
+    paths: Sequence[Path],
+    choices: Choices,
+    *,
+    ctdivol_mgy: Mapping[str, float],
+    ctdi_phantom_cm: CtdiPhantomCm | None = None,
+    progress: Callable[[Sequence[Series]], Iterable[Series]] = iter,
+) -> tuple[list[ExamDose], list[Skipped]]:
+    """`ctdivol_mgy` goes by series UID or description; under "" it is for all that lack one."""
+    for value in ctdivol_mgy.values():
+        check_ctdivol(value)
+    with read_paths(paths, attachments=(*EVENT_KINDS, *OUTLINE_KINDS)) as inventory:
+        scans = _measure(inventory, progress)
+        events = read_events(inventory)
+        outlines = _outlines(inventory, scans)
+    if events and not scans:
+        raise UnusableInput(
+            "Organ doses need the exam's images, and here are only dose reports. "
+            "`ctqa events` lists those."
+        )
+    exams = by_exam(scans)
+    if choices.ranges_mm and len(exams) > 1:
+        raise UnusableInput("An organ range fits one exam, but there are several. Give only one.")
+    doses = _entered_doses(exams, events, ctdivol_mgy)
+    series_uids = {scan.header.series_uid for scan in scans}
+    entered = {uid: Entered(doses.get(uid), ctdi_phantom_cm) for uid in series_uids}
+    choices = replace(choices, entered=entered)
+    return [estimate_exam(exam, events, outlines, choices) for exam in exams], inventory.skipped
+
+
+def _measure(
+    inventory: Inventory, progress: Callable[[Sequence[Series]], Iterable[Series]]
+) -> list[Scan]:
+    scans = []
+    for series in progress(inventory.series):
+        try:
+            measured = measure_scans(series.load(at_least_mm=PIXEL_MM))
+            if not any(size for scan in measured for size in scan.visible_wed_cm):
+                raise UnusableInput("The images show no body.")
+            scans += measured
+        except UnusableInput as error:
+            inventory.skipped.append(Skipped(series.path, str(error)))
+    return scans
+
+
+def _outlines(inventory: Inventory, scans: Sequence[Scan]) -> list[Outline]:
+    outlines = []
+    for source, found in read_outlines(inventory).items():
+        try:
+            placed = place_outlines(found, scans)
+            if not any(belongs_to(outline, scan) for outline in placed for scan in scans):
+                raise UnusableInput("These outlines were drawn on none of the CT series.")
+            outlines += placed
+        except UnusableInput as error:
+            inventory.skipped.append(Skipped(source.label, str(error)))
+    return outlines
+
+
+def _entered_doses(
+    exams: list[list[Scan]], events: Sequence[DoseEvent], ctdivol_mgy: Mapping[str, float]
+) -> dict[str, float]:
+    if not ctdivol_mgy:
+        return {}
+    acquisitions = [a for exam in exams for a in group_acquisitions(exam, events, {})]
+    lacking = [a for a in acquisitions if a.ctdivol_source is None]
+    doses: dict[str, float] = {}
+    for name in sorted(ctdivol_mgy, reverse=True):  # the bare value last
+        named = [a for a in acquisitions if name in _names(a)] if name else acquisitions
+        if not named and name:
+            raise UnusableInput(f"No series has the UID or description '{name}'.")
+        named = [a for a in named if a in lacking]
+        for other in named[1:]:
+            if not _same_output(named[0], other):
+                raise UnusableInput(
+                    f"Series {named[0].header.series_uid} and {other.header.series_uid} may differ "
+                    "in exposure, so one CTDIvol cannot label both. Use --ctdivol UID=MGY."
+                )
+        doses |= {scan.header.series_uid: ctdivol_mgy[name] for a in named for scan in a.scans}
+        lacking = [a for a in lacking if a not in named]
+    return doses
+
+
+def _names(acquisition: Acquisition) -> set[str]:
+    headers = [scan.header for scan in acquisition.scans]
+    return {name for header in headers for name in (header.series_uid, header.description)}
+
+
+def _same_output(a: Acquisition, b: Acquisition) -> bool:
+    settings = {(x.header.scanner, x.header.kvp, x.header.pitch) for x in (a, b)}
+    one_ma, other_ma = (mean_along_z(x.tube_current_ma, x.z_mm) for x in (a, b))
+    return len(settings) == 1 and bool(np.isclose(one_ma, other_ma, rtol=0.02))

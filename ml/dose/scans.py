@@ -1,0 +1,108 @@
+"""A patient series reduced to what dose needs: a profile along z for each pass of the scanner."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.dose.landmarks import Anatomy, find_anatomy, spaced_out
+from ml.dose.sections import sections
+from ml.formats.shrinking import shrink_volume
+from ml.formats.stacking import SAME_POSITION_MM
+from ml.formats.volume import SeriesHeader, Volume
+from ml.types import Floats, Ints
+
+METHOD_VERSION = 1
+PIXEL_MM = 2.0  # images are averaged to pixels of this size, up to twice it
+_MAX_STEP_MM = 45  # between two steps of one axial scan
+
+Profile = list[float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan:
+    """One pass over the patient in one reconstruction. Lists run by rising z."""
+
+    header: SeriesHeader
+    slice_indices: list[int]  # in the series' volume
+    z_mm: list[float]
+    wed_cm: Profile
+    visible_wed_cm: Profile
+    ctdivol_mgy: Profile
+    tube_current_ma: Profile
+    event_uids: list[str]
+    acquisition_numbers: list[float]  # each once
+    acquired_s: tuple[float, float] | None
+    grid_mm: tuple[float, float, float, float]  # of the series: center x and y, ends in z
+    anatomy: Anatomy
+
+
+def measure_scans(volume: Volume) -> list[Scan]:
+    volume = shrink_volume(volume, PIXEL_MM)
+    return [_measure(volume, indices) for indices in _passes(volume)]
+
+
+def _per_slice(volume: Volume, name: str) -> Floats:
+    values = getattr(volume, name)
+    return values if len(values) else np.full(len(volume.z_mm), np.nan)
+
+
+def _passes(volume: Volume) -> list[Ints]:
+    """The slices of each pass. A series may hold several phases, or one scan in many steps."""
+    events = volume.event_uids or ("",) * len(volume.z_mm)
+    numbers = np.nan_to_num(_per_slice(volume, "acquisition_number"))
+    exposures: dict[tuple[str, float], list[list[int]]] = defaultdict(list)
+    z_mm = volume.z_mm
+    for index in np.lexsort((volume.repeat, z_mm.round(2))).tolist():
+        layers = exposures[events[index], numbers[index]]
+        free = next((s for s in layers if z_mm[index] - z_mm[s[-1]] > SAME_POSITION_MM), None)
+        if free is None:
+            layers.append(free := [])
+        free.append(index)
+
+    passes: list[list[int]] = []
+    pieces = [layer for layers in exposures.values() for layer in layers]
+    for piece in sorted(pieces, key=lambda piece: z_mm[piece[0]]):
+        for earlier in passes:
+            if SAME_POSITION_MM < z_mm[piece[0]] - z_mm[earlier[-1]] <= _MAX_STEP_MM:
+                earlier += piece
+                break
+        else:
+            passes.append(piece)
+    return [np.array(indices) for indices in passes]
+
+
+def _measure(volume: Volume, indices: Ints) -> Scan:
+    z_mm = volume.z_mm[indices]
+    picks = spaced_out(z_mm)
+    wanted = set(picks)
+    wed_cm, visible_cm, kept = [], [], []
+    for index, section in enumerate(sections(replace(volume, hu=volume.hu[indices]))):
+        wed_cm.append(section.wed_cm)
+        visible_cm.append(section.visible_wed_cm)
+        if index in wanted:
+            kept.append(section)
+    times = [t for t in as_profile(_per_slice(volume, "acquired_s")[indices]) if t]
+    numbers = as_profile(_per_slice(volume, "acquisition_number")[indices])
+    return Scan(
+        header=volume.header,
+        slice_indices=indices.tolist(),
+        z_mm=z_mm.tolist(),
+        wed_cm=wed_cm,
+        visible_wed_cm=visible_cm,
+        ctdivol_mgy=as_profile(volume.ctdivol_mgy[indices]),
+        tube_current_ma=as_profile(volume.tube_current_ma[indices]),
+        event_uids=[volume.event_uids[i] if volume.event_uids else "" for i in indices],
+        acquisition_numbers=sorted({number for number in numbers if number is not None}),
+        acquired_s=(min(times), max(times)) if times else None,
+        grid_mm=(*volume.center_mm, float(volume.z_mm.min()), float(volume.z_mm.max())),
+        anatomy=find_anatomy(kept, z_mm[picks], volume.pixel_mm),
+    )
+
+
+def as_profile(values: Floats) -> Profile:
+    return [None if value != value else value for value in values.tolist()]
+
+
+def as_array(profile: Profile) -> Floats:
+    return np.array(profile, float)

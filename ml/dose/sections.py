@@ -1,0 +1,77 @@
+"""The patient in each slice: the trunk's outline, and the water-equivalent diameter."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ml.dose.table import touching_table, without_cavities
+from ml.dose.truncation import Field, missing_water_mm2
+from ml.formats.volume import AIR_HU, Volume
+from ml.physics.body import BODY_THRESHOLD_HU, fill, solid_parts, water_equivalent_diameter
+from ml.types import Floats, Mask
+
+MAX_CUT_SHARE = 0.85  # of the outline; past it, too little skin is left to continue
+_MIN_BODY_CM2 = 7
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One slice. Its diameters are None where there is no body, or too little of it in view."""
+
+    image: Floats
+    trunk: Mask
+    box: tuple[int, int, int, int]  # left, top, width and height of the trunk, in pixels
+    wed_cm: float | None
+    visible_wed_cm: float | None  # without what the field of view cuts off
+
+
+def sections(volume: Volume) -> Iterator[Section]:
+    """The sections of a volume with pixels of a few millimeters."""
+    field = Field(volume)
+    table = touching_table(
+        volume.hu, volume.pixel_mm, prone=volume.header.patient_position.endswith("P")
+    )
+    for stored in volume.hu:
+        image = stored.astype(np.float32)
+        if table is not None:
+            np.copyto(image, AIR_HU, where=table)
+        yield _section(image, field, volume.pixel_mm)
+
+
+def _section(image: Floats, field: Field, pixel_mm: float) -> Section:
+    solid = image > BODY_THRESHOLD_HU
+    field.seal(image, solid)
+    smallest_px = _MIN_BODY_CM2 * 100 / pixel_mm**2
+    parts = [p for p in solid_parts(solid, pixel_mm) if cv2.contourArea(p) >= smallest_px]
+    if not parts:
+        return Section(image, np.zeros(image.shape, bool), (0, 0, 0, 0), None, None)
+    parts[0] = without_cavities(parts[0], image, solid)
+    trunk = fill(parts[0], image.shape)
+    limbs = [part for part in parts[1:] if _is_limb(part, image, pixel_mm)]
+    body = trunk
+    for limb in limbs:
+        body = body | fill(limb, image.shape)
+    visible_cm = water_equivalent_diameter(image, body, pixel_mm)
+
+    cut = field.cut_points(parts[0])
+    wed_cm: float | None = visible_cm
+    if cut.mean() > MAX_CUT_SHARE:
+        wed_cm = None
+    elif cut.any():
+        missing_cm2 = missing_water_mm2(image, parts[0], cut, pixel_mm) / 100
+        wed_cm = math.sqrt(visible_cm**2 + 4 * missing_cm2 / math.pi)
+    left, top, width, height = cv2.boundingRect(parts[0])
+    return Section(image, trunk, (left, top, width, height), wed_cm, visible_cm)
+
+
+def _is_limb(part: NDArray[np.int32], image: Floats, pixel_mm: float) -> bool:
+    """An arm or the other leg attenuates the beam too. A table is flat, hollow or denser."""
+    short_px, long_px = sorted(cv2.minAreaRect(part)[1])
+    if short_px * pixel_mm < 25 or long_px > 3 * short_px:
+        return False
+    low_hu, median_hu = np.percentile(image[fill(part, image.shape)], (20, 50))
+    return bool(low_hu > -300 and median_hu < 100)

@@ -1,0 +1,24 @@
+"""The size-specific dose estimate."""
+
+import math
+
+from ml.formats.volume import CtdiPhantomCm
+from ml.types import UnusableInput
+
+_BODY_FITS = {32: (3.704369, 0.03671937), 16: (1.874799, 0.03871313)}  # AAPM Report 204
+_HEAD_FIT = (1.9852, 0.0486)  # AAPM Report 293, for the 16 cm phantom
+WED_RANGE_CM = (6.0, 55.0)
+
+
+def size_specific_dose(
+    ctdivol_mgy: float, *, wed_cm: float, phantom_cm: CtdiPhantomCm, head: bool = False
+) -> float:
+    """SSDE in mGy."""
+    if not WED_RANGE_CM[0] <= wed_cm <= WED_RANGE_CM[1]:
+        raise UnusableInput(
+            f"SSDE is given for {WED_RANGE_CM[0]:g} to {WED_RANGE_CM[1]:g} cm, not {wed_cm:.1f} cm."
+        )
+    if head and phantom_cm != 16:
+        raise UnusableInput("A head's SSDE needs CTDIvol for the 16 cm phantom.")
+    a, b = _HEAD_FIT if head else _BODY_FITS[phantom_cm]
+    return ctdivol_mgy * a * math.exp(-b * wed_cm)

@@ -1,0 +1,55 @@
+"""Dose events and outlines from the files that came with the images."""
+
+import os
+
+from ml.formats.dose_report import read_dose_report
+from ml.formats.dose_tables import read_event_table
+from ml.formats.events import DoseEvent, distinct_events
+from ml.formats.nifti import organ_file_name, read_nifti_outlines
+from ml.formats.outlines import Outline, read_dicom_outlines
+from ml.formats.reading import Inventory, Kind
+from ml.formats.sources import READ_ERRORS, Source, unreadable
+from ml.formats.volume import Skipped
+from ml.types import UnusableInput
+
+EVENT_KINDS: tuple[Kind, ...] = ("dose report", "table")
+OUTLINE_KINDS: tuple[Kind, ...] = ("structure set", "segmentation", "NIfTI volume")
+
+
+def read_events(inventory: Inventory) -> list[DoseEvent]:
+    """Each event once. What cannot be used joins `inventory.skipped`."""
+    events = []
+    for kind, source in inventory.attachments:
+        problems: list[str] = []
+        try:
+            if kind == "dose report":
+                found, problems = read_dose_report(source)
+                events += found
+            elif kind == "table":
+                with source.open() as file:
+                    events += read_event_table(file)
+        except UnusableInput as error:
+            problems = [str(error)]
+        except READ_ERRORS as error:
+            problems = [unreadable(error)]
+        inventory.skipped += [Skipped(source.label, problem) for problem in problems]
+    return distinct_events(events)
+
+
+def read_outlines(inventory: Inventory) -> dict[Source, list[Outline]]:
+    """The organ outlines of each file. What cannot be used joins `inventory.skipped`."""
+    masks = [source for kind, source in inventory.attachments if kind == "NIfTI volume"]
+    # TotalSegmentator writes a file for each of over 100 structures. Only the organs are read.
+    per_organ = {os.path.split(source.label)[0] for source in masks if organ_file_name(source)}
+    outlines = {}
+    for kind, source in inventory.attachments:
+        try:
+            if kind == "NIfTI volume":
+                if os.path.split(source.label)[0] in per_organ and not organ_file_name(source):
+                    raise UnusableInput("It lies among one-organ masks but is named for no organ.")
+                outlines[source] = read_nifti_outlines(source)
+            elif kind in OUTLINE_KINDS:
+                outlines[source] = read_dicom_outlines(source)
+        except UnusableInput as error:
+            inventory.skipped.append(Skipped(source.label, str(error)))
+    return outlines
