@@ -39,7 +39,7 @@ class Scan:
 
 def measure_scans(volume: Volume) -> list[Scan]:
     volume = shrink_volume(volume, PIXEL_MM)
-    return [_measure(volume, indices) for indices in _passes(volume)]
+    return [_measure(volume, indices) for indices in split_passes(volume)]
 
 
 def _per_slice(volume: Volume, name: str) -> Floats:
@@ -47,7 +47,7 @@ def _per_slice(volume: Volume, name: str) -> Floats:
     return values if len(values) else np.full(len(volume.z_mm), np.nan)
 
 
-def _passes(volume: Volume) -> list[Ints]:
+def split_passes(volume: Volume) -> list[Ints]:
     """The slices of each pass. A series may hold several phases, or one scan in many steps."""
     events = volume.event_uids or ("",) * len(volume.z_mm)
     numbers = np.nan_to_num(_per_slice(volume, "acquisition_number"))

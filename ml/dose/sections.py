@@ -27,6 +27,7 @@ class Section:
     box: tuple[int, int, int, int]  # left, top, width and height of the trunk, in pixels
     wed_cm: float | None
     visible_wed_cm: float | None  # without what the field of view cuts off
+    body: Mask | None = None  # the trunk and the limbs beside it
 
 
 def sections(volume: Volume) -> Iterator[Section]:
@@ -65,7 +66,7 @@ def _section(image: Floats, field: Field, pixel_mm: float) -> Section:
         missing_cm2 = missing_water_mm2(image, parts[0], cut, pixel_mm) / 100
         wed_cm = math.sqrt(visible_cm**2 + 4 * missing_cm2 / math.pi)
     left, top, width, height = cv2.boundingRect(parts[0])
-    return Section(image, trunk, (left, top, width, height), wed_cm, visible_cm)
+    return Section(image, trunk, (left, top, width, height), wed_cm, visible_cm, body)
 
 
 def _is_limb(part: NDArray[np.int32], image: Floats, pixel_mm: float) -> bool:
