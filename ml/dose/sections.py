@@ -15,6 +15,7 @@ from ml.physics.body import BODY_THRESHOLD_HU, fill, solid_parts, water_equivale
 from ml.types import Floats, Mask
 
 MAX_CUT_SHARE = 0.85  # of the outline; past it, too little skin is left to continue
+MAX_OPEN_LUNG_SHARE = 0.2  # as in a cardiac field, which leaves out the whole chest wall
 _MIN_BODY_CM2 = 7
 
 
@@ -45,7 +46,7 @@ def sections(volume: Volume) -> Iterator[Section]:
 
 def _section(image: Floats, field: Field, pixel_mm: float) -> Section:
     solid = image > BODY_THRESHOLD_HU
-    field.seal(image, solid)
+    sealed_px = field.seal(image, solid)
     smallest_px = _MIN_BODY_CM2 * 100 / pixel_mm**2
     parts = [p for p in solid_parts(solid, pixel_mm) if cv2.contourArea(p) >= smallest_px]
     if not parts:
@@ -60,7 +61,7 @@ def _section(image: Floats, field: Field, pixel_mm: float) -> Section:
 
     cut = field.cut_points(parts[0])
     wed_cm: float | None = visible_cm
-    if cut.mean() > MAX_CUT_SHARE:
+    if cut.mean() > MAX_CUT_SHARE or min(sealed_px, cut.sum()) > MAX_OPEN_LUNG_SHARE * len(cut):
         wed_cm = None
     elif cut.any():
         missing_cm2 = missing_water_mm2(image, parts[0], cut, pixel_mm) / 100

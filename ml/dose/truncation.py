@@ -17,9 +17,8 @@ _SHORT_CUT_MM = 100
 
 _FAT_HU = (-400, -20)
 _TANGENT_MM = 25
-_LUNG_ABOVE_HU = -930  # air outside the body is darker
+_LUNG_ABOVE_HU = -945  # air outside the body is darker
 _AIRY_BELOW_HU = -700
-_MAX_OPENING_MM = 160
 
 
 class Field:
@@ -42,17 +41,22 @@ class Field:
         rims, _ = cv2.findContours(core, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
         self._rim = np.asarray(max(rims, key=len, default=[]), np.int32).reshape(-1, 2)
         self.edge[self._rim[:, 1], self._rim[:, 0]] = True
-        self._pixel_mm = volume.pixel_mm
 
-    def seal(self, image: Floats, solid: Mask) -> None:
-        """Close `solid` where the field cuts right through the chest wall and opens a lung."""
+    def seal(self, image: Floats, solid: Mask) -> int:
+        """Close `solid` where the field cuts right through the chest wall and opens a lung.
+
+        Returns how many pixels that took.
+        """
         x, y = self._rim.T
         tissue = np.flatnonzero(image[y, x] > BODY_THRESHOLD_HU)
         gaps = np.diff(tissue, append=tissue[:1] + len(x)) - 1
-        for index in np.flatnonzero((gaps > 0) & (gaps * self._pixel_mm < _MAX_OPENING_MM)):
+        sealed = 0
+        for index in np.flatnonzero(gaps):
             at = (tissue[index] + np.arange(1, gaps[index] + 1)) % len(x)
             if np.count_nonzero(image[y[at], x[at]] > _LUNG_ABOVE_HU) > 0.7 * len(at):
                 solid[y[at], x[at]] = True
+                sealed += len(at)
+        return sealed
 
     def cut_points(self, outline: NDArray[np.int32]) -> Mask:
         cut = self.edge[outline[:, 1], outline[:, 0]]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,7 +19,7 @@ def shrink_factor(pixel_mm: float, shape: tuple[int, ...], at_least_mm: float) -
     return 2 ** max(0, min(wanted, int(math.log2(min(shape) / _FEWEST_PIXELS))))
 
 
-def shrink(image: NDArray[np.int16], factor: int) -> NDArray[np.int16]:
+def shrink(image: NDArray[Any], factor: int) -> NDArray[Any]:
     """Average in square blocks. The top left corner stays where it is."""
     rows, columns = (size // factor * factor for size in image.shape)
     image = image[:rows, :columns]

@@ -1,0 +1,300 @@
+"""From simulated DICOM exams to organ doses, through `ctqa dose`."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from ctqa_site.commands import main
+from tests.ml import bodies
+from tests.ml.bodies import torso, torso_slice
+from tests.ml.ct_files import (
+    HEAD_PHANTOM,
+    ct_slice,
+    dose_report,
+    report_event,
+    save,
+    stack,
+    structure_set,
+)
+
+ABDOMEN_WED_CM = math.sqrt(34 * 24)
+CHEST = range(204, 511, 6)
+NO_DOSE = {"CTDIvol": None, "CTDIPhantomTypeCodeSequence": None}
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["dose", *map(str, arguments)])
+
+
+@pytest.fixture
+def dose(tmp_path_factory):
+    def estimate(datasets, *options):
+        folder = tmp_path_factory.mktemp("exam")
+        save(datasets, folder)
+        result = run(folder, "--json", *options)
+        assert result.exit_code == 0, result.output
+        (exam,) = json.loads(result.stdout)["exams"]
+        return exam | {organ["organ"]: organ for organ in exam["organs"]}
+
+    return estimate
+
+
+def published(ctdivol_mgy, wed_cm, breasts=False):
+    return ctdivol_mgy * math.exp(1.464341 - 0.0450913 * wed_cm - 0.177812 * breasts)
+
+
+def test_doses_equal_the_published_model(dose):
+    exam = dose(torso())
+    assert len(exam["organs"]) == 5
+    for organ in exam["organs"]:
+        expected = published(10, organ["regional_wed_cm"], organ["organ"] == "breasts")
+        assert organ["dose_mgy"] == pytest.approx(expected)
+        assert organ["interval_mgy"][1] / expected == pytest.approx(1.256, abs=0.006)
+    assert exam["kidneys"]["regional_wed_cm"] == pytest.approx(ABDOMEN_WED_CM, rel=0.01)
+    assert exam["ssde_mgy"] == pytest.approx(37.04369 * math.exp(-0.03671937 * exam["wed_cm"]))
+
+
+@pytest.mark.parametrize(
+    ("model", "constant", "slope", "terms"),
+    [
+        ("A2", 1.394581, -0.0432441, 0),
+        ("A3", 1.495858, -0.0472912, 0.1179896 + 0.0095167 + 0.0252558),
+        ("A4", 1.482424, -0.0465286, 0.1177852),
+    ],
+)
+def test_the_papers_other_models(dose, model, constant, slope, terms):
+    man = {"PatientSex": "M", "PatientAge": "040Y", "Manufacturer": "GE MEDICAL SYSTEMS"}
+    lungs = dose(torso(CHEST, **man), "--model", model)["lungs"]
+    expected = 10 * math.exp(constant + slope * lungs["regional_wed_cm"] + terms)
+    assert lungs["dose_mgy"] == pytest.approx(expected)
+
+
+def step(z_mm):
+    return 300 if z_mm < 264 else 100
+
+
+def test_one_ctdivol_for_the_scan_follows_the_current(dose):
+    exam = dose(torso(range(0, 523, 6), current=step), "--range", "liver", 100, 200)
+    assert exam["ctdivol_mgy"] == pytest.approx(10)
+    assert exam["liver"]["regional_ctdivol_mgy"] == pytest.approx(15)
+    assert exam["liver"]["range_source"] == "user"
+
+
+def test_ctdivol_that_varies_by_slice_is_not_scaled_again(dose):
+    datasets = torso(current=step)
+    for dataset in datasets:
+        dataset.CTDIvol = dataset.XRayTubeCurrent / 25
+    assert dose(datasets, "--range", "liver", 100, 200)["liver"]["regional_ctdivol_mgy"] == 12
+
+
+def test_an_uncertain_range_widens_the_interval_where_the_current_changes(dose):
+    datasets = torso(current=lambda z: 600 if z < 180 else 60)
+    estimated = dose(datasets)["spleen"]
+    stated = dose(datasets, "--range", "spleen", *estimated["z_range_mm"])["spleen"]
+    assert stated["dose_mgy"] == pytest.approx(estimated["dose_mgy"])
+    assert estimated["interval_mgy"][1] > 1.2 * stated["interval_mgy"][1]
+
+
+def test_breasts_follow_the_sex(dose):
+    assert "breasts" not in dose(torso(CHEST, PatientSex="M"))
+    assert "sex" in dose(torso(CHEST, PatientSex="O"))["breasts"]["reason"]
+    assert dose(torso(CHEST, PatientSex="O"), "--sex", "f")["breasts"]["dose_mgy"]
+
+
+def test_an_organ_partly_outside_gets_a_reason_and_the_others_a_dose(dose):
+    exam = dose(torso(range(0, 330, 6)))
+    assert exam["lungs"]["dose_mgy"] is None
+    assert "partly outside" in exam["lungs"]["reason"]
+    assert all(exam[organ]["dose_mgy"] for organ in ("liver", "spleen", "kidneys"))
+    assert dose(torso(CHEST))["liver"]["dose_mgy"] is None
+    assert dose(torso(CHEST), "--range", "liver", 150, 280)["liver"]["dose_mgy"] is None
+
+
+def test_without_ctdivol_there_is_a_size_and_no_dose(dose):
+    exam = dose(torso(CHEST, **NO_DOSE))
+    assert exam["wed_cm"] and exam["lungs"]["regional_wed_cm"]
+    assert (exam["ctdivol_mgy"], exam["ssde_mgy"], exam["lungs"]["dose_mgy"]) == (None,) * 3
+    assert "CTDIvol" in exam["lungs"]["reason"]
+    assert dose(torso(CHEST, **NO_DOSE), "--ctdivol", 5)["ctdivol_mgy"] == pytest.approx(5)
+
+
+def test_a_childs_ctdi_phantom_is_asked_for(dose):
+    child = torso(range(0, 320, 4), scale=0.6, CTDIPhantomTypeCodeSequence=None)
+    assert "16 or 32" in dose(child)["lungs"]["reason"]
+    assert dose(child, "--ctdi-phantom", 32)["lungs"]["dose_mgy"]
+    small = dose(child, "--ctdi-phantom", 16)
+    assert small["lungs"]["dose_mgy"] is None
+    assert small["ssde_mgy"] == pytest.approx(18.74799 * math.exp(-0.03871313 * small["wed_cm"]))
+
+
+def test_a_size_outside_the_model_gets_no_dose(dose):
+    exam = dose(torso(np.arange(0, 170, 2), scale=0.32), "--range", "liver", 40, 60)
+    assert exam["liver"]["dose_mgy"] is None
+    assert "outside the model's range" in exam["liver"]["reason"]
+
+
+@pytest.mark.parametrize("label", ["HEAD", None])
+def test_a_head_gets_its_own_ssde_and_no_organ_dose(dose, label):
+    y, x = np.indices((128, 128)) * 2.0 - 127
+    radius = np.hypot(x / 75, y / 95)
+    hu = np.select([radius < 0.86, radius < 0.94, radius < 1], [30, 1200, 20], -1000)
+    exposure = {"CTDIvol": 50.0, "CTDIPhantomTypeCodeSequence": HEAD_PHANTOM}
+    exam = dose(stack([hu] * 12, pixel_mm=2, BodyPartExamined=label, **exposure))
+    assert exam["ssde_mgy"] == pytest.approx(50 * 1.9852 * math.exp(-0.0486 * exam["wed_cm"]))
+    assert all(o["dose_mgy"] is None and "head" in o["reason"] for o in exam["organs"])
+
+
+def posed(z_mm, *, view, cosines, position):
+    image = view(torso_slice(z_mm))
+    dataset = torso([z_mm], current=step)[0]
+    dataset.PixelData = ct_slice(image).PixelData
+    half_mm = (len(image) - 1) / 2 * bodies.PIXEL_MM
+    corner = np.array([0, 0, z_mm]) - half_mm * np.reshape(cosines, (2, 3)).sum(axis=0)
+    dataset.ImagePositionPatient = corner.round(3).tolist()
+    dataset.ImageOrientationPatient, dataset.PatientPosition = cosines, position
+    return dataset
+
+
+@pytest.mark.parametrize(
+    ("view", "cosines", "position"),
+    [
+        (lambda hu: hu[:, ::-1], [-1, 0, 0, 0, 1, 0], "FFS"),
+        (lambda hu: hu[::-1, ::-1], [-1, 0, 0, 0, -1, 0], "HFP"),
+        (lambda hu: hu, [1, 0, 0, 0, 0.96, -0.28], "HFS"),
+    ],
+    ids=["feet first", "prone", "tilted"],
+)
+def test_the_patients_pose_does_not_move_the_doses(dose, view, cosines, position):
+    plain = dose(torso(current=step))
+    exam = dose(
+        [posed(z, view=view, cosines=cosines, position=position) for z in range(528, -1, -6)]
+    )
+    for organ in plain["organs"]:
+        assert exam[organ["organ"]]["dose_mgy"] == pytest.approx(organ["dose_mgy"], rel=0.005)
+        assert exam[organ["organ"]]["z_range_mm"] == pytest.approx(organ["z_range_mm"], abs=1)
+
+
+def test_missing_slices_are_weighed_by_length_until_too_many_are_gone(dose):
+    def ramp(z_mm):
+        return 50 + z_mm
+
+    plain = dose(torso(CHEST, current=ramp))["lungs"]
+    sparse = [z for z in CHEST if not 300 < z < 440 or z % 24 == 0]
+    gapped = dose(torso(sparse, current=ramp))["lungs"]
+    assert gapped["dose_mgy"] == pytest.approx(plain["dose_mgy"], rel=0.005)
+    holed = dose(torso([z for z in CHEST if not 300 < z < 440]))["lungs"]
+    assert holed["dose_mgy"] is None
+    assert "missing" in holed["reason"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "times"),
+    [
+        ({"IrradiationEventUID": "1.5"}, {"IrradiationEventUID": "1.5"}, 1),
+        ({"IrradiationEventUID": "1.5"}, {"IrradiationEventUID": "1.6"}, 2),
+        ({"AcquisitionTime": "101500"}, {"AcquisitionTime": "101500"}, 1),
+        ({"AcquisitionTime": "101500"}, {"AcquisitionTime": "101540"}, 2),
+        ({"AcquisitionNumber": 1}, {"AcquisitionNumber": 2}, 2),
+        ({}, {}, 1),
+        ({}, {"CTDIvol": 20.0}, 3),
+    ],
+)
+@pytest.mark.parametrize("series_uid", ["1.2.3.2", "1.2.3.9"], ids=["one series", "two series"])
+def test_reconstructions_count_once_and_acquisitions_add(dose, first, second, times, series_uid):
+    if series_uid == "1.2.3.2" and not any("Event" in k or "Number" in k for k in first):
+        again = torso(CHEST, SeriesInstanceUID=series_uid, InstanceNumber=2, **second)
+        for dataset in again:  # at the same positions, with noise of its own
+            dataset.PixelData = (np.frombuffer(dataset.PixelData, "<i2") ^ 1).tobytes()
+    else:
+        again = torso(range(205, 511, 3), SeriesInstanceUID=series_uid, **second)
+    one, both = dose(torso(CHEST, **first)), dose(torso(CHEST, **first) + again)
+    assert both["lungs"]["dose_mgy"] == pytest.approx(times * one["lungs"]["dose_mgy"], rel=0.01)
+    assert both["ssde_mgy"] == pytest.approx(times * one["ssde_mgy"], rel=0.02)
+
+
+def test_the_steps_of_an_axial_scan_are_one_pass(dose):
+    datasets = torso(CHEST)
+    for index, dataset in enumerate(datasets):
+        dataset.AcquisitionNumber = index // 4
+    assert dose(datasets)["lungs"] == dose(torso(CHEST))["lungs"]
+
+
+def test_one_spiral_sent_as_chest_and_abdomen_is_joined(dose):
+    spiral = {"IrradiationEventUID": "1.5", "current": step}
+    parts = torso(range(216, 531, 6), **spiral) + torso(
+        range(0, 330, 6), SeriesInstanceUID="1.9", **spiral
+    )
+    for organ, whole in zip(dose(parts)["organs"], dose(torso(**spiral))["organs"], strict=True):
+        assert organ["dose_mgy"] == pytest.approx(whole["dose_mgy"], rel=0.01)
+
+
+def test_a_second_scan_over_part_of_an_organ_makes_its_dose_a_lower_bound(dose):
+    abdomen = torso(range(0, 330, 6), SeriesInstanceUID="1.9", IrradiationEventUID="1.6")
+    exam = dose(torso(CHEST, IrradiationEventUID="1.5") + abdomen)
+    assert exam["lungs"]["lower_bound"] and exam["liver"]["lower_bound"]
+    assert exam["lungs"]["regional_ctdivol_mgy"] == pytest.approx(10)
+
+
+def test_a_dose_report_supplies_ctdivol_by_event_uid_or_by_the_only_fit(dose):
+    report = dose_report([report_event("1.5", 7, ma=200), report_event("1.6", 3, ma=90)])
+    named = dose([*torso(CHEST, IrradiationEventUID="1.6", **NO_DOSE), report], "--ctdivol", 9)
+    assert named["ctdivol_mgy"] == pytest.approx(3)
+    assert named["acquisitions"][0]["ctdi_phantom_source"] == "report"
+    assert named["lungs"]["lower_bound"]  # the other scan has no images
+    assert dose([*torso(CHEST, **NO_DOSE), report])["ctdivol_mgy"] == pytest.approx(7)
+
+
+@pytest.mark.parametrize(
+    ("events", "elements"),
+    [
+        ([report_event("1.5", 7), report_event("1.6", 3)], {}),
+        ([report_event("1.5", 7, ma=240)], {}),
+        ([report_event("1.5", 7, kv=80)], {}),
+        ([report_event("1.5", 7)], {"StudyInstanceUID": "1.8"}),
+        ([report_event("1.5", 7)], {"IrradiationEventUID": "1.6"}),
+        ([report_event("1.5", 7), report_event("1.5", 9)], {"IrradiationEventUID": "1.5"}),
+    ],
+    ids=["two fit", "current", "voltage", "study", "event", "conflict"],
+)
+def test_a_doubtful_report_supplies_nothing(dose, events, elements):
+    datasets = [*torso(CHEST[:4], **NO_DOSE, **elements), dose_report(events)]
+    assert dose(datasets)["ctdivol_mgy"] is None
+
+
+def test_one_entered_ctdivol_cannot_label_different_exposures(tmp_path):
+    save(torso(CHEST[:4], **NO_DOSE), tmp_path)
+    save(torso(CHEST[:4], current=lambda z: 90, SeriesInstanceUID="1.9", **NO_DOSE), tmp_path)
+    assert "cannot label both" in run(tmp_path, "--ctdivol", 5).output
+    result = run(tmp_path, "--ctdivol", 5, "--ctdivol", "1.9=2", "--json")
+    assert json.loads(result.stdout)["exams"][0]["ctdivol_mgy"] == pytest.approx(7)
+    assert run(tmp_path, "--ctdivol", "nan").exit_code == 1
+
+
+def test_outlines_take_precedence_unless_cut_off_or_from_another_frame(dose):
+    drawn = {"Liver": (140, 280), "Spleen": (0, 90), "Kidney_L-PTV": (10, 50)}
+    exam = dose([*torso(), structure_set(drawn)])
+    assert (exam["liver"]["z_range_mm"], exam["liver"]["range_source"]) == ([140, 280], "RTSTRUCT")
+    assert exam["spleen"]["dose_mgy"] is None
+    assert exam["kidneys"]["range_source"] == "landmarks"
+    assert dose([*torso(), structure_set(drawn, "1.7")])["liver"]["range_source"] == "landmarks"
+
+
+def test_the_table_shows_doses_and_reasons(tmp_path):
+    save(torso(CHEST), tmp_path)
+    assert all(text in run(tmp_path).stdout for text in ("lungs", " to ", "partly outside"))
+
+
+def test_a_dose_screenshot_gives_a_reason(reference_data):
+    result = run(reference_data / "dose-reports/CT-SC-Philips_Brilliance16P.dcm")
+    assert result.exit_code == 1
+    assert "screenshot" in result.output
+
+
+@pytest.mark.parametrize("name", ["apex-ctdivol-per-slice", "abdomen-labeled"])
+def test_real_partial_scans_get_ssde_and_no_organ_dose(reference_data, name):
+    (exam,) = json.loads(run(reference_data / f"patients/{name}.zip", "--json").stdout)["exams"]
+    assert exam["ssde_mgy"]
+    assert all(organ["dose_mgy"] is None and organ["reason"] for organ in exam["organs"])
