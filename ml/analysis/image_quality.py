@@ -20,7 +20,7 @@ from ml.quality.noise import Noise, Nps
 from ml.quality.ttf import Ttf
 
 NPS_SIDE = 41
-PROFILE_SLICES = 60
+PROFILE_SLICES = 40
 
 
 @dataclass(frozen=True)
@@ -181,8 +181,8 @@ def _size_profile(volume: Volume, examinations: Sequence[Examination]) -> tuple[
         for e in examinations
         for index, image in zip(e.noise.slices, e.noise.images, strict=True)
     }
-    chosen = list(range(0, len(volume.hu), -(-len(volume.hu) // PROFILE_SLICES)))
-    images, grid = coarse_images(volume, chosen)
+    step = -(-len(volume.hu) // PROFILE_SLICES)
+    images, grid = coarse_images(volume, slice(None, None, step))
     return tuple(
         SizePoint(
             float(volume.z_mm[i]),
@@ -190,7 +190,7 @@ def _size_profile(volume: Volume, examinations: Sequence[Examination]) -> tuple[
             _known(volume.tube_current_ma[i]),
             noise_hu.get(i),
         )
-        for i, image in zip(chosen, images, strict=True)
+        for i, image in zip(range(0, len(volume.hu), step), images, strict=True)
         if (outline := find_outline(volume, image, grid)) and outline.wed_cm
     )
 

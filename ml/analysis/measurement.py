@@ -14,7 +14,7 @@ from ml.observers.search import LrocCurve, SearchCurve
 from ml.observers.task import Task
 from ml.phantoms.discs import fit_disc
 from ml.phantoms.layouts import PlacedModule, Placement, Rod
-from ml.phantoms.outlines import Outline, coarse_images, find_outline
+from ml.phantoms.outlines import Outline, middle_outline
 from ml.phantoms.sections import Section, check_section, exposure, same_size
 from ml.quality.inserts import Insert, insert_edge, measure_inserts
 from ml.quality.noise import Noise, Nps, extract_noise
@@ -132,8 +132,7 @@ class Examination:
 
     @cached_property
     def outline(self) -> Outline | None:
-        images, grid = coarse_images(self.volume, middle_slab(self.volume, self.section.slices))
-        return find_outline(self.volume, images.mean(axis=0), grid)
+        return middle_outline(self.volume, self.section.slices)
 
     @cached_property
     def surface(self) -> EdgeResponse | None:

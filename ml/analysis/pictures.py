@@ -14,8 +14,7 @@ from ml.observers.inserted import blurred_disc, lesion_ttf
 from ml.observers.rods import RodImages
 from ml.observers.task import FIELD_MM, Task
 from ml.phantoms.geometry import Circle, Grid
-from ml.phantoms.outlines import coarse_images, find_outline
-from ml.quality.ttf import middle_slab
+from ml.phantoms.outlines import middle_outline
 from ml.types import Floats
 
 
@@ -52,10 +51,7 @@ def overlays(volume: Volume, survey: Survey) -> list[Overlay]:
     for section in survey.sections:
         shapes.append(Overlay("noise", "Noise region", section.slices, pixels(section.region)))
         shapes += [Overlay("hole", "Left out", section.slices, pixels(h)) for h in section.holes]
-        images, coarse = coarse_images(volume, middle_slab(volume, section.slices))
-        if (
-            outline := find_outline(volume, images.mean(axis=0), coarse)
-        ) and outline.outer_radius_mm:
+        if (outline := middle_outline(volume, section.slices)) and outline.outer_radius_mm:
             points = tuple(
                 (grid.column(x), grid.row(y)) for x, y in outline.surface_mm[::3].tolist()
             )

@@ -3,20 +3,20 @@
 import math
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from scipy import fft
 
 from ml.observers.linear import Observer
+from ml.observers.responses import Responses
 from ml.observers.search import LrocCurve, Search, SearchCurve
 from ml.observers.task import FIELD_MM, Task, disc_spectrum
-from ml.quality.noise import Noise
+from ml.quality.noise import Noise, noise_blocks
 from ml.quality.ttf import FREQUENCY_PER_MM, EdgeResponse
 from ml.stats.blocks import Estimate, add_independent, jackknife_error, pooled_ratio
 from ml.stats.lroc import area_under_curve
-from ml.types import Floats, Mask, UnusableInput
+from ml.types import Floats
 
-COUNTED_SLICES = 40
+COUNTED_SLICES = 24
 _FINE_PER_MM = np.arange(0, FREQUENCY_PER_MM[-1], 0.0005)
 
 
@@ -45,9 +45,9 @@ def lesion_ttf(edge: EdgeResponse) -> Floats:
 
 def detect_inserted(noise: Noise, edge: EdgeResponse, task: Task, observer: Observer) -> Detection:
     signal = blurred_disc(noise, task.diameter_mm, lesion_ttf(edge))
-    template, responses = _filter(noise, signal, task, observer)
-    valid = _clear_of_edges(noise, template)
-    log_sd, heavy_tails = _response_spread(noise, responses, valid, task)
+    template, by_slice = _templates(noise, signal, task, observer)
+    responses = Responses(noise, template, by_slice)
+    log_sd, heavy_tails = _response_spread(responses, task)
 
     # A linear observer's answer to noise plus lesion is the sum of its answers to each.
     amplitude_hu = math.sqrt(observer.efficiency) * abs(task.contrast_hu)
@@ -56,55 +56,42 @@ def detect_inserted(noise: Noise, edge: EdgeResponse, task: Task, observer: Obse
         Estimate(-log_sd.value, log_sd.standard_error, log_sd.degrees_of_freedom),
     )
     search = Search(noise, template, signal, task)
-    lesion = fft.fftshift(fft.irfft2(signal * template)) * (amplitude_hu / noise.grid.pixel_mm**2)
+    lesion = fft.fftshift(responses.image_of(signal * template)) * (
+        amplitude_hu / noise.grid.pixel_mm**2
+    )
     return Detection(
         log_d_prime,
         search.curve(),
         search.lroc(math.exp(log_d_prime.value)),
-        _count_lauc(noise, responses, valid, lesion, task),
+        _count_lauc(responses, lesion, task),
         heavy_tails,
     )
 
 
-def _filter(noise: Noise, signal: Floats, task: Task, observer: Observer) -> tuple[Floats, Floats]:
-    """The template, and its response at every pixel of every slice."""
-    count = len(noise.images)
-    folds = [(slice(None), slice(None))]
-    if observer.channels and count > 1:  # never rate the slices that the template learned from
-        first, second = slice(count // 2), slice(count // 2, None)
-        folds = [(first, second), (second, first)]
-    responses = np.empty_like(noise.images)
-    templates = []
-    for training, rated in folds:
-        templates.append(observer.template(noise, signal, task.diameter_mm, training=training))
-        filtered = fft.irfft2(noise.transforms[rated] * templates[-1], overwrite_x=True)
-        responses[rated] = filtered[:, : noise.grid.rows, : noise.grid.columns]
-    return np.mean(templates, axis=0), responses
+def _templates(
+    noise: Noise, signal: Floats, task: Task, observer: Observer
+) -> tuple[Floats, list[Floats]]:
+    """The observer's template, and the one that rates each slice."""
+    count, half = len(noise.images), len(noise.images) // 2
+    if not observer.channels or not half:
+        template = observer.template(noise, signal, task.diameter_mm)
+        return template, [template] * count
+    # A template never rates the slices that it learned from.
+    first, second = (
+        observer.template(noise, signal, task.diameter_mm, training=training)
+        for training in (slice(half, None), slice(half))
+    )
+    return (first + second) / 2, [first] * half + [second] * (count - half)
 
 
-def _clear_of_edges(noise: Noise, template: Floats) -> Mask:
-    """Where the template lies on noise alone, and not on the zeros around the mask."""
-    kernel = fft.irfft2(template) ** 2
-    lags_px = np.abs(fft.fftfreq(noise.size) * noise.size).astype(int)
-    # The share of the template's energy that lies beyond a straight edge at each distance.
-    beyond = np.cumsum(np.bincount(lags_px, kernel.sum(axis=0))[::-1])[::-1] / kernel.sum() / 2
-    depth_px = cv2.distanceTransform(np.pad(noise.mask, 1).view(np.uint8), cv2.DIST_L2, 3)
-    valid = depth_px[1:-1, 1:-1] > np.argmax(beyond < 1e-3) + 1
-    if valid.sum() < 0.15 * noise.mask.sum():
-        raise UnusableInput(
-            "The uniform region is too small for this lesion and observer. Scan a larger field."
-        )
-    return valid
-
-
-def _response_spread(
-    noise: Noise, responses: Floats, valid: Mask, task: Task
-) -> tuple[Estimate, float]:
+def _response_spread(responses: Responses, task: Task) -> tuple[Estimate, float]:
     """The log SD of the responses, and how much heavier than Gaussian their tails are."""
-    wedge, stretch = noise.blocks(valid, width_mm=math.hypot(task.diameter_mm, 2))
+    images, valid = responses.images, responses.valid
+    width_px = math.hypot(task.diameter_mm, 2) / responses.pixel_mm
+    wedge, stretch = noise_blocks(valid, len(images), width_px=width_px)
     moments = []
     for number in range(stretch[-1] + 1):
-        part = responses[np.searchsorted(stretch, number) : np.searchsorted(stretch, number + 1)]
+        part = images[np.searchsorted(stretch, number) : np.searchsorted(stretch, number + 1)]
         squares = part**2
         sixths = np.einsum("nij,nij,nij->ij", squares, squares, squares)
         sums = (np.full(len(wedge), len(part)), squares.sum(axis=0)[valid], sixths[valid])
@@ -140,23 +127,22 @@ def _edge_error(
     return jackknife_error(edge.left_out @ weights), max(1, len(edge.left_out) - 1)
 
 
-def _count_lauc(
-    noise: Noise, responses: Floats, valid: Mask, lesion: Floats, task: Task
-) -> float | None:
+def _count_lauc(responses: Responses, lesion: Floats, task: Task) -> float | None:
     """Search real fields, each without and with a lesion, and score the marks as a reader's."""
-    side = round(FIELD_MM / noise.grid.pixel_mm)
-    slack = 0.23 * noise.grid.rows - 0.31 * side  # keeps each field's corners inside the disc
+    valid = responses.valid
+    side = round(FIELD_MM / responses.pixel_mm)
+    slack = 0.23 * len(valid) - 0.31 * side  # keeps each field's corners inside the disc
     if slack < 0.1 * side:
         return None
     tops, lefts = (
         [round((size - side) / 2 + sign * slack) for sign in (-1, 1)] for size in valid.shape
     )
     windows = [np.s_[y : y + side, x : x + side] for y in tops for x in lefts]
-    fields = np.concatenate([responses[:COUNTED_SLICES][:, *w] for w in windows])
+    fields = np.concatenate([responses.images[:COUNTED_SLICES][:, *w] for w in windows])
     per_window = len(fields) // len(windows)
 
     rng = np.random.default_rng(0)
-    margin = math.ceil(task.diameter_mm / 2 / noise.grid.pixel_mm)
+    margin = math.ceil(task.diameter_mm / 2 / responses.pixel_mm)
     places = []
     for window in windows:
         free = np.argwhere(valid[window][margin:-margin, margin:-margin]) + margin
@@ -164,9 +150,9 @@ def _count_lauc(
             return None
         places.append(free[rng.integers(len(free), size=per_window)])
     truth = np.concatenate(places)
-    corner = noise.size // 2 - truth
+    corner = len(lesion) // 2 - truth
     shifted = np.lib.stride_tricks.sliding_window_view(lesion, (side, side))[*corner.T]
     with_lesion = (fields + shifted).reshape(len(fields), -1)
     marks = np.column_stack(np.divmod(with_lesion.argmax(axis=1), side))
-    localized = np.hypot(*(marks - truth).T) * noise.grid.pixel_mm <= task.acceptance_radius_mm
+    localized = np.hypot(*(marks - truth).T) * responses.pixel_mm <= task.acceptance_radius_mm
     return area_under_curve(fields.max(axis=(1, 2)), with_lesion.max(axis=1), localized).value

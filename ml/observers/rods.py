@@ -208,7 +208,7 @@ def task_ratio(rods: Sequence[RodResult], task: Task, task_sensitivity: float) -
     ]
     if not used:
         return None
-    # A loss that is the same at every size is not blur, so no loss is ever scaled down.
+    # A loss alike at every size is not blur, so no loss is scaled down.
     scale = np.minimum([r.blur_sensitivity_per_mm2 / task_sensitivity for r in used], 1)
     loss = np.array([1 - r.response_ratio.value for r in used])
     weights = scale / np.array([r.response_ratio.standard_error for r in used]) ** 2
@@ -222,7 +222,7 @@ def _xy(circle: Circle) -> tuple[float, float]:
 
 
 def _local_mean(image: Floats, noise: Noise) -> Floats:
-    """The background near each pixel, from outside the rods. It is smooth, so work on few pixels."""
+    """The background near each pixel, from outside the rods. Smooth, so found on few pixels."""
     step = max(1, round(2 / noise.grid.pixel_mm))
     small = (image.shape[1] // step, image.shape[0] // step)
     sd_px = BACKGROUND_SD_MM / (noise.grid.pixel_mm * step)

@@ -98,32 +98,36 @@ class Search:
     def curve(self) -> SearchCurve:
         laucs = []
         for d_prime in D_PRIMES:
-            rating, found = self._lesion_cases(d_prime)
-            laucs.append(found @ np.exp(-self._false_peaks(rating)))
+            false_peaks, found = self._lesion_cases(d_prime)
+            laucs.append(found @ np.exp(-false_peaks))
         probits = np.clip(ndtri(np.clip(laucs, 1e-9, 1 - 1e-12)), -_PROBIT_LIMIT, _PROBIT_LIMIT)
         rising = np.maximum.accumulate(probits) + np.arange(len(probits)) * 1e-4
         return SearchCurve(tuple(rising.tolist()))
 
     def lroc(self, d_prime: float) -> LrocCurve:
-        rating, found = self._lesion_cases(d_prime)
+        false_peaks, found = self._lesion_cases(d_prime)
         false_fractions = np.linspace(0, 1, 41) ** 2
         # Each lesion is reported from the false-positive fraction at its own rating on.
-        reported_from = -np.expm1(-self._false_peaks(rating))
+        reported_from = -np.expm1(-false_peaks)
         correct = (reported_from <= false_fractions[:, None]) @ found
         correct[0] = 0
         return LrocCurve(tuple(false_fractions.round(5).tolist()), tuple(correct.round(5).tolist()))
 
     def _lesion_cases(self, d_prime: float) -> tuple[Floats, Floats]:
-        """Ratings, and each one's weight times its chance of being the field's highest."""
+        """The false peaks above each lesion's rating, and its weight times its chance of a hit."""
         responses = self.patches + np.float32(d_prime) * self.profile[:, None]
         rating = responses[: self.accepted].max(axis=0)
         localized = rating >= responses[self.accepted :].max(axis=0)
-        highest = np.exp(-self.outside_patch * self._false_peaks(rating))
-        return rating, self.weights * localized * highest
+        false_peaks = self._false_peaks(rating)
+        return false_peaks, self.weights * localized * np.exp(-self.outside_patch * false_peaks)
 
     def _false_peaks(self, rating: Floats) -> Floats:
         """The expected number of noise peaks above a rating in one field."""
-        return np.exp(np.interp(rating, _THRESHOLDS, self.log_peaks))
+        step = _THRESHOLDS[1] - _THRESHOLDS[0]
+        place = np.clip((rating - _THRESHOLDS[0]) / step, 0, len(_THRESHOLDS) - 1.001)
+        below = place.astype(np.intp)
+        low, high = self.log_peaks[below], self.log_peaks[below + 1]
+        return np.exp(low + (place - below) * (high - low))
 
 
 def _peak_rate(levels: Floats) -> Floats:

@@ -22,7 +22,7 @@ from ml.phantoms.layouts import (
     Rod,
     built_in_layouts,
 )
-from ml.phantoms.outlines import coarse_images, find_outline
+from ml.phantoms.outlines import middle_outline
 from ml.types import UnusableInput
 
 
@@ -52,8 +52,7 @@ def define_layout(
         raise UnusableInput(f"Choose slices between 1 and {len(volume.hu)}.")
     if not 3 <= len(clicks) <= MOST_RODS:
         raise UnusableInput(f"Click 3 to {MOST_RODS} rods, so that the phantom can be found again.")
-    images, coarse = coarse_images(volume, list(slices))
-    outline = find_outline(volume, images.mean(axis=0), coarse)
+    outline = middle_outline(volume, slices)
     if outline is None or outline.outer_radius_mm is None:
         raise UnusableInput("These slices do not show the phantom's surface. Scan a larger field.")
 

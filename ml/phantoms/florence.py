@@ -26,7 +26,7 @@ PEAK_SDS = 6.0
 SLAB_SLICES = 6
 
 
-def find_florence(overview: Overview) -> Placement | None:
+def find_florence(overview: Overview, uniform: set[int]) -> Placement | None:
     width_mm = overview.volume.hu.shape[2] * overview.volume.pixel_mm
     one_rod = FIELD_RANGE_MM[0] <= width_mm <= FIELD_RANGE_MM[1]
     slices = [i for i, o in enumerate(overview.outlines) if o and _fits(o, one_rod)]
@@ -38,6 +38,9 @@ def find_florence(overview: Overview) -> Placement | None:
     images, mask = overview.images[slices, rows, columns], grid.inside(region)
     background_hu = float(np.median(images[len(images) // 2][mask]))
     if not PMMA_RANGE_HU[0] <= background_hu <= PMMA_RANGE_HU[1]:
+        return None
+
+    if not one_rod and uniform.issuperset(slices):
         return None
 
     modules = []

@@ -84,6 +84,19 @@ class Grid:
             cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         )
 
+    def sample_each(self, images: Floats, x_mm: Floats, y_mm: Floats) -> Floats:
+        """Like `sample`, with one row of places for each image of a stack."""
+        y_mm = np.clip(y_mm, self.top_mm, self.top_mm + (self.rows - 1) * self.pixel_mm)
+        most = 32_000 // self.rows  # OpenCV takes images of up to 32,767 rows
+        down_mm = np.arange(len(images))[:, None] % most * (self.rows * self.pixel_mm)
+        parts = [slice(start, start + most) for start in range(0, len(images), most)]
+        return np.concatenate(
+            [
+                self.sample(images[p].reshape(-1, self.columns), x_mm[p], y_mm[p] + down_mm[p])
+                for p in parts
+            ]
+        )
+
 
 def field_margin_mm(volume: Volume, x_mm: Floats | float, y_mm: Floats | float) -> Floats:
     """How far each place lies inside the reconstructed field; negative outside it."""
@@ -96,11 +109,13 @@ def field_margin_mm(volume: Volume, x_mm: Floats | float, y_mm: Floats | float) 
 
 def quadratic_basis(grid: Grid, mask: Mask) -> Floats:
     """Orthonormal rows that span second-order shading over the flattened mask, zero outside it."""
-    x, y = np.broadcast_arrays(
-        np.linspace(-1, 1, grid.columns, dtype=np.float32),
-        np.linspace(-1, 1, grid.rows, dtype=np.float32)[:, None],
-    )
-    terms = (np.stack([np.ones_like(x), x, y, x * x, x * y, y * y]) * mask).reshape(6, -1)
+    x = np.linspace(-1, 1, grid.columns, dtype=np.float32)
+    y = np.linspace(-1, 1, grid.rows, dtype=np.float32)[:, None]
+    terms = np.empty((6, *mask.shape), np.float32)
+    terms[0] = mask
+    for index, (earlier, factor) in enumerate(((0, x), (0, y), (1, x), (1, y), (2, y)), 1):
+        np.multiply(terms[earlier], factor, out=terms[index])
+    terms = terms.reshape(6, -1)
     whitening = np.linalg.inv(np.linalg.cholesky((terms @ terms.T).astype(float)))
     return whitening.astype(np.float32) @ terms
 
@@ -108,8 +123,11 @@ def quadratic_basis(grid: Grid, mask: Mask) -> Floats:
 def remove_shading(images: Floats | Ints, grid: Grid, mask: Mask) -> Floats:
     """Each image less its second-order fit over the mask, and zero outside the mask."""
     basis = quadratic_basis(grid, mask)
-    flat = np.multiply(images, mask, dtype=np.float32).reshape(len(images), -1)
-    flat -= (flat @ basis.T) @ basis
+    flat = images.astype(np.float32).reshape(len(images), -1)
+    inside = mask.ravel().astype(np.float32)
+    for image, shading in zip(flat, flat @ basis.T, strict=True):  # one at a time stays in cache
+        image *= inside
+        image -= shading @ basis
     return flat.reshape(images.shape)
 
 

@@ -1,6 +1,7 @@
 """Looking for one module in each slice of a scan, at any roll and from either side."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,12 +35,12 @@ class Match:
 class Rings:
     """Circles about the phantom's center in each slice; rolling a module slides it along them."""
 
-    def __init__(self, overview: Overview, slices: list[int]) -> None:
-        self.overview, self.slices = overview, slices
-        outlines = [o for i in slices if (o := overview.outlines[i])]
-        self.centers = np.array([complex(o.x_mm, o.y_mm) for o in outlines], np.complex64)
-        self.z_mm = overview.volume.z_mm[slices]
-        self._blurred: dict[float, list[Floats]] = {}
+    def __init__(
+        self, overview: Overview, images: Sequence[Floats], centers: Sequence[complex], z_mm: Floats
+    ) -> None:
+        self.overview, self.images, self.z_mm = overview, images, z_mm
+        self.centers = np.array(centers, np.complex64)
+        self._stacks: dict[float, Floats] = {}
         self._rings: dict[tuple[float, int], Floats] = {}
 
     def at(self, radius_mm: float, blur_mm: float) -> Floats:
@@ -47,18 +48,13 @@ class Rings:
         key = (blur_mm, round(radius_mm))
         if key not in self._rings:
             grid = self.overview.grid
-            if blur_mm not in self._blurred:
-                images = (self.overview.images[i] for i in self.slices)
-                self._blurred[blur_mm] = [blur(i, blur_mm / grid.pixel_mm) for i in images]
+            if blur_mm not in self._stacks:
+                blurred = [blur(image, blur_mm / grid.pixel_mm) for image in self.images]
+                self._stacks[blur_mm] = np.array(blurred)
             circle = key[1] * np.exp(2j * np.pi * np.arange(ANGLES) / ANGLES).astype(np.complex64)
-            places = self.centers[:, None, None] + circle
-            ring = np.concatenate(
-                [
-                    grid.sample(image, place.real, place.imag)
-                    for image, place in zip(self._blurred[blur_mm], places, strict=True)
-                ]
-            )
-            margin_mm = field_margin_mm(self.overview.volume, places[:, 0].real, places[:, 0].imag)
+            places = self.centers[:, None] + circle
+            ring = grid.sample_each(self._stacks[blur_mm], places.real, places.imag)
+            margin_mm = field_margin_mm(self.overview.volume, places.real, places.imag)
             self._rings[key] = np.where(margin_mm > 2 * blur_mm, ring, np.float32("nan"))
         return self._rings[key]
 
@@ -66,7 +62,8 @@ class Rings:
 def _at_poses(ring: Floats, angle_deg: float) -> Floats:
     """(slice, pose): the ring's value under one place of the module; mirrored poses come second."""
     starts = (round(angle * ANGLES / 360) for angle in (angle_deg, 180 - angle_deg))
-    return ring[:, np.concatenate([(start + np.arange(ANGLES)) % ANGLES for start in starts])]
+    cuts = (start % ANGLES for start in starts)
+    return np.hstack([half for cut in cuts for half in (ring[:, cut:], ring[:, :cut])])
 
 
 def _roll_and_mirror(pose: int) -> tuple[float, bool]:
@@ -89,7 +86,7 @@ def match_strong(rings: Rings, module: Module) -> Match:
     bold = [abs(r.hu - module.background_hu) > r.tolerance_hu for r in module.rods]
     fits &= np.isfinite(errors[: len(bold)][bold]).sum(axis=0) >= max(2, min(3, sum(bold)))
     if not fits.any():
-        return Match(np.full(len(rings.slices), -1.0), 0.0, False, False)
+        return Match(np.full(len(rings.z_mm), -1.0), 0.0, False, False)
     cost = np.where(np.isfinite(errors), errors**2, 0.5).mean(axis=0)
     # Among poses that look alike, prefer the upright one.
     upright = 0.02 * np.concatenate([1 + (c := np.cos(np.arange(ANGLES) * 2 * np.pi / ANGLES)), c])
@@ -119,7 +116,7 @@ def match_faint(rings: Rings, module: Module, anchor: Match | None) -> Match | N
     bands = {}
     for radius_mm in {round(rod.radius_mm) for rod in module.rods}:
         band = np.nan_to_num(rings.at(radius_mm, FINE_MM) - rings.at(radius_mm, BROAD_MM))
-        bands[radius_mm] = band - np.median(band, axis=1, keepdims=True) * (radius_mm > 5)
+        bands[radius_mm] = band - np.sort(band, axis=1)[:, ANGLES // 2, None] * (radius_mm > 5)
     # (rod, slice, pose)
     values = np.array([_at_poses(bands[round(r.radius_mm)], r.angle_deg) for r in module.rods])
     everywhere = np.hstack(list(bands.values()))

@@ -1,6 +1,7 @@
 """A coarse view of a scan, with the phantom's outline in each slice."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -63,6 +64,11 @@ def coarse_images(volume: Volume, slices: slice | list[int]) -> tuple[Floats, Gr
     fine, shift_mm = Grid.of(volume), (pixel_mm - volume.pixel_mm) / 2
     rows, columns = images.shape[1:]
     return images, Grid(fine.left_mm + shift_mm, fine.top_mm + shift_mm, pixel_mm, rows, columns)
+
+
+def middle_outline(volume: Volume, slices: Sequence[int]) -> Outline | None:
+    images, grid = coarse_images(volume, [slices[len(slices) // 2]])
+    return find_outline(volume, images[0], grid)
 
 
 def find_outline(volume: Volume, image: Floats, grid: Grid) -> Outline | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def recognize(overview: Overview, sections: list[Section], layouts: Sequence[Lay
         if fit := scans[layout.diameters_mm].fit(layout):
             fits.append(fit)
     if not fits:
-        return find_florence(overview) or Placement()
+        return find_florence(overview, {i for s in sections for i in s.slices}) or Placement()
 
     most = max(fit.confirmed for fit in fits)
     best = [fit for fit in fits if fit.confirmed == most]
@@ -100,6 +101,14 @@ def _within(part: Part, along_mm: Floats, seam_mm: float = 0.0) -> Mask:
     return np.abs(along_mm - part.z_mm) <= part.length_mm / 2 - seam_mm
 
 
+def _rings(overview: Overview, groups: list[list[int]]) -> Rings:
+    """With one image for each group of slices."""
+    images = [overview.images[g].mean(axis=0) if g[1:] else overview.images[g[0]] for g in groups]
+    outlines = (overview.outlines[group[len(group) // 2]] for group in groups)
+    centers = [complex(outline.x_mm, outline.y_mm) for outline in outlines if outline]
+    return Rings(overview, images, centers, overview.volume.z_mm[[group[0] for group in groups]])
+
+
 class _Scan:
     """The slices whose outline has one of some diameters, and what each module makes of them."""
 
@@ -120,8 +129,11 @@ class _Scan:
                 )
             )
         ]
-        self.rings = Rings(overview, self.slices)
+        self.rings = _rings(overview, [[index] for index in self.slices])
         self.uniform = np.isin(self.slices, [i for section in sections for i in section.slices])
+        own = [list(s.slices) for s in sections if s.slices[0] in self.slices]
+        averaged = _rings(overview, own) if self.uniform.all() else None
+        self.in_average = averaged and cache(lambda module: match_faint(averaged, module, None))
         self.spacing_mm = slice_spacing_mm(overview.volume)
         self._matches: dict[tuple[Module, Match | None], Match | None] = {}
 
@@ -142,6 +154,10 @@ class _Scan:
 
     def fit(self, layout: Layout) -> _Fit | None:
         if not self.slices:
+            return None
+        # Where all looks uniform, only faint rods can hide, and one average would show them.
+        faint = (p.module for p in layout.parts if p.module.kind == "low_contrast")
+        if self.in_average and not any(map(self.in_average, faint)):
             return None
         strong = [p.module for p in layout.parts if p.module.kind in ("inserts", "patterns")]
         anchor = next((m for module in strong if (m := self.match(module)) and m.sure), None)

@@ -96,8 +96,12 @@ def check_section(volume: Volume, section: Section) -> None:
     if mask.sum() < max(100, 0.4 * grid.inside(region).sum()):
         raise UnusableInput("Too little of the region is left to measure noise in.")
     # Air has less noise than the phantom, so a region in air would ask for too little dose.
-    if any(volume.hu[i, rows, columns][mask].mean() < -500 for i in section.slices):
-        raise UnusableInput("The region lies in air on some of its slices.")
+    step = max(1, grid.rows // 40)
+    sparse = volume.hu[:, rows, columns][list(section.slices), ::step, ::step][
+        :, mask[::step, ::step]
+    ]
+    if np.any((sparse < -500).mean(axis=1) > 0.01):
+        raise UnusableInput("The region reaches into air on some of its slices.")
 
 
 def noise_region(overview: Overview, slices: list[int]) -> Circle:

@@ -1,5 +1,7 @@
 """Telling rods, bars, beads and anatomy from noise, shading and rings."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -29,6 +31,7 @@ def plain_slices(
     if searched.radius_mm > 4 * CENTER_MM:
         images = _remove_rings(images, mask, grid.distance_mm(searched) / grid.pixel_mm)
         mask &= grid.distance_mm(searched) > CENTER_MM
+        images *= mask
     bands = [_band_pass(images, mask, scale / grid.pixel_mm) for scale in BLOB_SCALES_MM]
     for band in bands:
         plain &= ~_has_blob(band)
@@ -60,38 +63,44 @@ def central_rod(overview: Overview, run: list[int], searched: Circle) -> Circle 
 
 def robust_sd(values: Floats) -> Floats:
     """Per row, for values that are centered on zero."""
+    values = values[:, :: max(1, values.shape[1] // 1500)]
     middle = values.shape[1] // 2
     return np.partition(np.abs(values), middle, axis=1)[:, middle] / 0.6745
 
 
-def _blur(images: Floats, sd_px: float) -> Floats:
-    return np.stack(
-        [cv2.GaussianBlur(i, (0, 0), sd_px, borderType=cv2.BORDER_CONSTANT) for i in images]
-    )
+def _blur(images: Floats, sd_px: float, step: int) -> Floats:
+    """Of a whole stack at once, kept only at every `step`th pixel."""
+
+    def weights(count: int) -> Floats:
+        offsets = np.arange(0, count, step, dtype="f4")[:, None] - np.arange(count, dtype="f4")
+        # The floor keeps denormal numbers, which are slow, out of the products.
+        bell = np.exp(np.maximum(-0.5 * (offsets / sd_px) ** 2, -20))
+        return bell / np.float32(sd_px * math.sqrt(2 * math.pi))
+
+    return weights(images.shape[1]) @ (images @ weights(images.shape[2]).T)
 
 
 def _is_mottled(images: Floats, mask: Mask, grid: Grid) -> Mask:
     """Whether a slice varies over centimeters by more than its noise explains, as anatomy does."""
-    smooth = _blur(images, 4 / grid.pixel_mm)
-    fine_sd = robust_sd((images[:, :, 1:] - images[:, :, :-1])[:, mask[:, 1:]]) / np.sqrt(2)
-    return smooth[:, mask].std(axis=1) > 4 + 0.3 * fine_sd
+    smooth = _blur(images, 4 / grid.pixel_mm, 2)[:, mask[::2, ::2]]
+    steps = (images[:, ::3, 1:] - images[:, ::3, :-1])[:, mask[::3, 1:]]
+    return smooth.std(axis=1) > 4 + 0.3 * robust_sd(steps) / math.sqrt(2)
 
 
 def _remove_rings(images: Floats, mask: Mask, radius_px: Floats) -> Floats:
     """Subtract from each slice what depends on the distance from the center alone."""
     rings = np.arange(int(radius_px[mask].max()) + 2, dtype=np.float32)
-    hats = np.maximum(0, 1 - np.abs(radius_px[mask][:, None] - rings))
-    values = images[:, mask]
+    hats = np.maximum(0, 1 - np.abs(radius_px.reshape(-1, 1) - rings)) * mask.reshape(-1, 1)
+    values = images.reshape(len(images), -1)
     profile = values @ hats @ np.linalg.inv(hats.T @ hats + 1e-3 * np.eye(len(rings), dtype="f4"))
-    rest = np.zeros_like(images)
-    rest[:, mask] = values - profile @ hats.T
-    return rest
+    return images - (profile @ hats.T).reshape(images.shape)
 
 
 def _band_pass(images: Floats, mask: Mask, sd_px: float) -> Floats:
     """(slice, pixel of the mask): how much each spot stands out from its surroundings."""
-    images = images * mask
-    return (_blur(images, sd_px) - _blur(images, 2.5 * sd_px))[:, mask]
+    step = 2 if sd_px > 1.6 else 1
+    band = _blur(images, sd_px, step) - _blur(images, 2.5 * sd_px, step)
+    return band[:, mask[::step, ::step]]
 
 
 def _has_blob(band: Floats) -> Mask:
@@ -101,7 +110,9 @@ def _has_blob(band: Floats) -> Mask:
 def _slab_means(band: Floats, z_mm: Floats) -> Floats:
     """Each slice averaged with those within half a slab."""
     order = np.argsort(z_mm)
-    totals = np.concatenate([np.zeros_like(band[:1]), np.cumsum(band[order], axis=0)])
+    totals = np.zeros((len(band) + 1, band.shape[1]), np.float32)
+    for count, index in enumerate(order):  # far faster than cumsum along the first axis
+        np.add(totals[count], band[index], out=totals[count + 1])
     first = np.searchsorted(z_mm[order], z_mm - SLAB_MM / 2, "left")
     last = np.searchsorted(z_mm[order], z_mm + SLAB_MM / 2, "right")
     return (totals[last] - totals[first]) / (last - first)[:, None].astype(np.float32)
@@ -111,10 +122,13 @@ def _has_bead(overview: Overview, slices: list[int], searched: Circle, rod: Circ
     """Beads and wires are too small for the coarse images, so look at every pixel."""
     grid, rows, columns = Grid.of(overview.volume).around(searched)
     inside = grid.inside(searched)
-    mask = (inside & ~grid.inside(rod) if rod else inside).view(np.uint8)
+    if rod:
+        inside &= ~grid.inside(rod)
+    sparse = np.ascontiguousarray(inside[::3, ::3]).view(np.uint8)
+    sunk = np.where(inside, 0, np.iinfo(np.int16).min).astype(np.int16)
     found = np.zeros(len(slices), bool)
     for place, index in enumerate(slices):
         image = overview.volume.hu[index, rows, columns]
-        mean, sd = (float(value[0, 0]) for value in cv2.meanStdDev(image, mask=mask))
-        found[place] = cv2.minMaxLoc(image, mask)[1] - mean > max(BEAD_SDS * sd, FAINTEST_BEAD_HU)
+        mean, sd = (float(value[0, 0]) for value in cv2.meanStdDev(image[::3, ::3], mask=sparse))
+        found[place] = cv2.add(image, sunk).max() - mean > max(BEAD_SDS * sd, FAINTEST_BEAD_HU)
     return found

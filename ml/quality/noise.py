@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from ml.formats.shrinking import shrink, shrink_factor
 from ml.formats.volume import Volume
 from ml.phantoms.geometry import Grid, remove_shading
 from ml.phantoms.sections import Section
@@ -74,7 +74,12 @@ class Noise:
 
     @cached_property
     def transforms(self) -> NDArray[np.complex64]:
-        return fft.rfft2(self.images, (self.size, self.size))
+        transforms = np.empty((len(self.images), self.size, self.size // 2 + 1), np.complex64)
+        padded = np.zeros((self.size, self.size), np.float32)
+        for index, image in enumerate(self.images):  # one at a time stays in cache
+            padded[: image.shape[0], : image.shape[1]] = image
+            transforms[index] = fft.rfft2(padded)
+        return transforms
 
     @cached_property
     def power(self) -> Floats:
@@ -120,19 +125,18 @@ class Noise:
             float(f[smooth.argmax()]),
         )
 
-    def blocks(self, mask: Mask, *, width_mm: float) -> tuple[Ints, Ints]:
-        """A wedge for each pixel of the mask, and a stretch for each slice.
 
-        A block is one wedge through one stretch. Wedges run through neighboring slices, which are
-        correlated, and each holds its share of the noisier center.
-        """
-        rows, columns = np.nonzero(mask)
-        turn = np.arctan2(rows - rows.mean(), columns - columns.mean()) / (2 * np.pi) % 1
-        radius_mm = math.sqrt(len(rows) / math.pi) * self.grid.pixel_mm
-        wedges = int(np.clip(radius_mm / width_mm, 4, 16))
-        stretches = max(1, len(self.images) // SLICES_PER_BLOCK)
-        stretch = np.arange(len(self.images)) * stretches // len(self.images)
-        return (turn * wedges).astype(int) % wedges, stretch
+def noise_blocks(mask: Mask, slices: int, *, width_px: float) -> tuple[Ints, Ints]:
+    """A wedge for each pixel of the mask, and a stretch for each slice.
+
+    A block is one wedge through one stretch. Wedges run through neighboring slices, which are
+    correlated, and each holds its share of the noisier center.
+    """
+    rows, columns = np.nonzero(mask)
+    turn = np.arctan2(rows - rows.mean(), columns - columns.mean()) / (2 * np.pi) % 1
+    wedges = int(np.clip(math.sqrt(len(rows) / math.pi) / width_px, 4, 16))
+    stretch = np.arange(slices) * max(1, slices // SLICES_PER_BLOCK) // slices
+    return (turn * wedges).astype(int) % wedges, stretch
 
 
 def taper(reach: Floats, *, flat_until: float) -> Floats:
@@ -164,8 +168,8 @@ def extract_noise(volume: Volume, section: Section) -> Noise:
 
 def _gram(images: Floats, grid: Grid) -> Floats:
     """The products of all pairs of slices, at the scale of lesions."""
-    step = max(1, round(2.5 / grid.pixel_mm))
-    flat = np.stack([cv2.blur(image, (step, step))[::step, ::step].ravel() for image in images])
+    factor = shrink_factor(grid.pixel_mm, images.shape[1:], 1.7)
+    flat = np.stack([shrink(image, factor).ravel() for image in images])
     return (flat @ flat.T).astype(float)
 
 

@@ -1,0 +1,82 @@
+"""Speed and memory of phantom analysis, against plain pydicom reading the same files."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import pydicom
+
+from ml.analysis.curves import fit_curve, group_into_curves
+from ml.analysis.files import Options, analyze_paths
+from ml.simulation.demo import DOSES_MGY, PMMA_BLOCK
+from ml.simulation.dicom import write_series
+from ml.simulation.scans import Scanner, Scene, Shape, scan
+
+PHANTOMS: dict[str, tuple[Scene, Scanner]] = {
+    "310 x 210 mm ellipse, 0.70 mm pixels": (PMMA_BLOCK, Scanner()),
+    "200 mm water, 0.45 mm pixels": ((Shape(200, 200, 1000),), Scanner(pixel_mm=0.45)),
+}
+PEAK_MEMORY = """
+import resource, sys, time
+from benchmarks.analysis import analyze, Path
+start = time.perf_counter()
+analyze(Path(sys.argv[1]))
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+"""
+
+
+def fastest(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:
+    """The best time of each job. They take turns, so that all meet the same machine."""
+    best = [float("inf")] * len(jobs)
+    for _ in range(rounds):
+        for index, job in enumerate(jobs):
+            start = time.perf_counter()
+            job()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def analyze(folder: Path, options: Options | None = None) -> None:
+    evidence = analyze_paths([folder], options or Options()).evidence
+    for group in group_into_curves(evidence):
+        fit_curve([evidence[i] for i in group])
+
+
+def read(folder: Path) -> None:
+    for path in folder.rglob("*.dcm"):
+        _ = pydicom.dcmread(path).pixel_array
+
+
+def ladder(name: str, scene: Scene, scanner: Scanner) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for seed, dose in enumerate(DOSES_MGY):
+            write_series(
+                scan([(scene, 30)], scanner, ctdivol_mgy=dose, seed=seed), folder / str(seed)
+            )
+        reading_s, analysis_s = fastest(lambda: read(folder), lambda: analyze(folder))
+    print(f"8 x 30 slices, {name}: {analysis_s:.2f} s, {analysis_s / reading_s:.1f} x the read")
+
+
+def growth() -> None:
+    for series, slices in ((1, 500), (1, 2000), (20, 100)):
+        with tempfile.TemporaryDirectory() as temporary:
+            for seed in range(series):
+                volume = scan([(PMMA_BLOCK, slices)], Scanner(), ctdivol_mgy=7, seed=seed)
+                write_series(replace(volume, z_mm=volume.z_mm / 4), Path(temporary) / str(seed))
+                del volume
+            command = [sys.executable, "-c", PEAK_MEMORY, temporary]
+            seconds, peak_gb = map(float, subprocess.check_output(command).split())
+        each_ms = 1000 * seconds / (series * slices)
+        print(f"{series} x {slices} slices: {each_ms:.1f} ms a slice, {peak_gb:.2f} GB at most")
+
+
+if __name__ == "__main__":
+    for name, (scene, scanner) in PHANTOMS.items():
+        ladder(name, scene, scanner)
+    if sys.platform == "linux":  # where ru_maxrss is in KiB
+        growth()
