@@ -5,14 +5,32 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.routers import DefaultRouter
 
 from apps.core import api as core
+from apps.detectability import api as detectability
+from apps.protocols import api as protocols
+from apps.scans import api as scans
+from apps.scans.upload_api import UploadViewSet
 
 router = DefaultRouter()
 router.include_format_suffixes = False
 router.register("jobs", core.JobViewSet)
+router.register("scanners", protocols.ScannerViewSet)
+router.register("protocols", protocols.ProtocolViewSet)
+router.register("current-doses", protocols.CurrentDoseViewSet)
+router.register("uploads", UploadViewSet)
+router.register("series", scans.SeriesViewSet)
+router.register("phantoms", scans.PhantomViewSet)
+router.register("measurements", detectability.MeasurementViewSet, "measurement")
+router.register("curves", detectability.CurveViewSet)
+router.register("recommendations", detectability.RecommendationViewSet, "recommendation")
+router.register("image-quality", detectability.QualityViewSet)
+router.register("trends", detectability.TrendViewSet, "trend")
 
 urlpatterns = [
     path("", include("apps.accounts.urls")),
     path("", include("apps.core.urls")),
+    path("", include("apps.protocols.urls")),
+    path("", include("apps.scans.urls")),
+    path("", include("apps.detectability.urls")),
     path("api/", include((router.urls, "api"))),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     # The split view has no inline script, which the content security policy would block.

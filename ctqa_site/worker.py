@@ -1,4 +1,4 @@
-"""The Celery worker that `ctqa serve` keeps alive beside the web server."""
+"""The Celery workers that `ctqa serve` keeps alive beside the web server."""
 
 import logging
 import multiprocessing
@@ -23,24 +23,30 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _work(name: str) -> None:
+def _work(name: str, queue: str) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # pydicom quotes the header values that it dislikes, and those may name a patient.
     warnings.filterwarnings("ignore", module="pydicom")
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    app.worker_main(["--quiet", "worker", "--pool=solo", f"--hostname={name}", *alone])
+    app.worker_main(["--quiet", "worker", "--pool=solo", "-n", name, "-Q", queue, *alone])
 
 
-def _supervise(stopping: threading.Event) -> None:
-    from apps.core import jobs  # The worker imports this module before Django is set up.
+def _supervise(queue: str, stopping: threading.Event) -> None:
+    # A worker imports this module before Django is set up.
+    from apps.core import jobs
+    from apps.core.models import UNFINISHED, Job, Queue
 
+    wanted = queue == Queue.MAIN  # the others cost no memory until they first have work
+    while not wanted and not stopping.wait(WATCH_INTERVAL_S):
+        with _logging_errors():
+            wanted = Job.objects.filter(queue=queue, status__in=UNFINISHED).exists()
     while not stopping.is_set():
         name = f"worker@{secrets.token_hex(4)}"
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(name,))
+        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(name, queue))
         worker.start()
         while worker.is_alive() and not stopping.wait(WATCH_INTERVAL_S):
             with _logging_errors():
-                jobs.recover_stale()
+                jobs.recover_stale(queue)
         worker.kill()  # Jobs are durable, so there is nothing to wait for.
         worker.join()
         with _logging_errors():
@@ -59,19 +65,23 @@ def _logging_errors() -> Iterator[None]:
 
 
 @contextmanager
-def supervised_worker() -> Iterator[None]:
-    """Run a worker for as long as the block lasts, and replace it whenever it dies."""
+def supervised_workers() -> Iterator[None]:
+    """Run a worker per queue for as long as the block lasts, and replace any that dies."""
     from apps.core import jobs
+    from apps.core.models import Queue
 
     # The embedded broker keeps every message it ever delivered. The Job rows are the truth.
     with app.connection_for_write() as connection:
-        connection.default_channel.queue_purge(app.conf.task_default_queue)
+        for queue in Queue.values:
+            connection.default_channel.queue_purge(queue)
     jobs.send_waiting()
     stopping = threading.Event()
-    supervisor = threading.Thread(target=_supervise, args=(stopping,), name="supervisor")
-    supervisor.start()
+    supervisors = [threading.Thread(target=_supervise, args=(q, stopping)) for q in Queue.values]
+    for supervisor in supervisors:
+        supervisor.start()
     try:
         yield
     finally:
         stopping.set()
-        supervisor.join()
+        for supervisor in supervisors:
+            supervisor.join()

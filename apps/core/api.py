@@ -14,7 +14,7 @@ class JobSerializer(serializers.ModelSerializer):
         model = Job
         fields = (
             *("id", "title", "status", "progress", "step", "error", "attempts", "page"),
-            *("simulated", "created_at", "finished_at"),
+            *("queue", "simulated", "created_at", "finished_at"),
         )
 
 
@@ -31,4 +31,11 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         """Queue a failed job again."""
         if not jobs.retry(self.get_object()):
             raise UnusableInput("Only a failed job can be retried.")
+        return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        """End a waiting or running job. It then counts as failed, and can be retried."""
+        jobs.cancel(self.get_object())
         return self.retrieve(request)

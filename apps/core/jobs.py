@@ -8,18 +8,18 @@ more than once, and must give the same outcome when it does.
 import logging
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from celery import current_app
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from apps.core.models import UNFINISHED, Job, JobStatus
+from apps.core.models import UNFINISHED, Job, JobStatus, Queue
 from ml.types import UnusableInput
 
 logger = logging.getLogger(__name__)
@@ -28,9 +28,13 @@ TASK_NAME = "ctqa.run_job"
 MAX_ATTEMPTS = 3
 STALE_AFTER = timedelta(seconds=30)  # longer than a heartbeat may have to wait for the database
 
-# Takes the fraction done and a few words on the present step.
+# Takes the fraction done and a few words on the present step. Raises if the job was canceled.
 Progress = Callable[[float, str], None]
 Handler = Callable[[str, Progress], None]
+
+
+class _Withdrawn(Exception):
+    """The job was canceled, or given to another worker."""
 
 
 def _path(handler: Handler) -> str:
@@ -43,12 +47,27 @@ def jobs_of(handler: Handler, subject: object) -> QuerySet[Job]:
 
 
 def unfinished() -> QuerySet[Job]:
-    """The running jobs, then the waiting ones in their order."""
-    return Job.objects.filter(status__in=UNFINISHED).order_by("-status", "id")
+    """The main queue's running jobs, then its waiting ones in their order."""
+    return Job.objects.filter(queue=Queue.MAIN, status__in=UNFINISHED).order_by("-status", "id")
+
+
+def open_on(pages: Iterable[str]) -> list[Job]:
+    """What these pages wait for: unfinished jobs, and failed ones that none has superseded."""
+    newer = Job.objects.filter(
+        handler=OuterRef("handler"), subject=OuterRef("subject"), pk__gt=OuterRef("pk")
+    )
+    wanted = Q(status__in=UNFINISHED) | Q(~Exists(newer), status=JobStatus.FAILED)
+    return list(Job.objects.filter(wanted, page__in=set(pages)).order_by("-status", "id"))
 
 
 def enqueue(
-    handler: Handler, subject: object, *, title: str, page: str, simulated: bool = False
+    handler: Handler,
+    subject: object,
+    *,
+    title: str,
+    page: str,
+    simulated: bool = False,
+    queue: Queue = Queue.MAIN,
 ) -> Job:
     """Have a worker call `handler(str(subject), progress)`, unless the same call is waiting.
 
@@ -63,14 +82,17 @@ def enqueue(
             title=title[:300],
             page=page,
             simulated=simulated,
+            queue=queue,
         )
-        _send(job.pk)
+        _send(job)
     return job
 
 
-def _send(pk: int) -> None:
+def _send(job: Job) -> None:
     # `robust`: should the broker be down, the row is safe and `recover_stale` sends it again.
-    transaction.on_commit(lambda: current_app.send_task(TASK_NAME, (pk,)), robust=True)
+    transaction.on_commit(
+        lambda: current_app.send_task(TASK_NAME, (job.pk,), queue=job.queue), robust=True
+    )
 
 
 def retry(job: Job) -> bool:
@@ -79,8 +101,13 @@ def retry(job: Job) -> bool:
     fresh = {"attempts": 0, "progress": 0, "step": "", "error": "", "finished_at": None}
     if not failed.update(status=JobStatus.QUEUED, heartbeat_at=timezone.now(), **fresh):
         return False
-    _send(job.pk)
+    _send(job)
     return True
+
+
+def cancel(job: Job) -> None:
+    """A running handler stops when it next reports progress. The job can be retried."""
+    _fail(Job.objects.filter(pk=job.pk, status__in=UNFINISHED), "It was canceled.")
 
 
 def run(pk: int, worker: str) -> None:
@@ -98,11 +125,14 @@ def run(pk: int, worker: str) -> None:
     mine = Job.objects.filter(pk=pk, status=JobStatus.RUNNING, worker=worker, attempts=job.attempts)
 
     def progress(fraction: float, step: str) -> None:
-        mine.update(progress=fraction, step=step)
+        if not mine.update(progress=fraction, step=step[:200]):
+            raise _Withdrawn
 
     try:
         with _heartbeat(mine):
             import_string(job.handler)(job.subject, progress)
+    except _Withdrawn:
+        pass
     except Exception as error:
         _fail(mine, _cause(error))
     else:
@@ -161,21 +191,20 @@ def release(worker: str, *, crashed: bool) -> None:
     _requeue(orphans)
 
 
-def send_waiting() -> None:
+def send_waiting(queues: Iterable[str] = Queue.values) -> None:
     """Send a message for every queued job. One too many is harmless."""
-    waiting = Job.objects.filter(status=JobStatus.QUEUED)
+    waiting = Job.objects.filter(status=JobStatus.QUEUED, queue__in=queues)
     waiting.update(heartbeat_at=timezone.now())
-    for pk in list(waiting.order_by("id").values_list("pk", flat=True)):
-        _send(pk)
+    for job in waiting.order_by("id"):
+        _send(job)
 
 
-def recover_stale() -> None:
+def recover_stale(queue: str = Queue.MAIN) -> None:
     """Queue again the jobs whose worker fell silent or whose message was lost."""
-    stale = Job.objects.filter(heartbeat_at__lt=timezone.now() - STALE_AFTER)
-    if (orphans := stale.filter(status=JobStatus.RUNNING)).exists():
-        _requeue(orphans)
-    elif (
-        stale.filter(status=JobStatus.QUEUED).exists()
-        and not Job.objects.filter(status=JobStatus.RUNNING).exists()
-    ):
-        send_waiting()
+    running = Job.objects.filter(queue=queue, status=JobStatus.RUNNING)
+    waiting = Job.objects.filter(queue=queue, status=JobStatus.QUEUED)
+    stale = Q(heartbeat_at__lt=timezone.now() - STALE_AFTER)
+    if running.filter(stale).exists():
+        _requeue(running.filter(stale))
+    elif waiting.filter(stale).exists() and not running.exists():
+        send_waiting([queue])

@@ -8,6 +8,13 @@ class JobStatus(models.TextChoices):
     FAILED = "failed"
 
 
+class Queue(models.TextChoices):
+    """Each has a worker of its own, so that hours of training hold up no upload."""
+
+    MAIN = "main"
+    TRAINING = "training"
+
+
 UNFINISHED = (JobStatus.QUEUED, JobStatus.RUNNING)
 
 
@@ -17,8 +24,9 @@ class Job(models.Model):
     handler = models.CharField(max_length=200)  # the dotted path of a function
     subject = models.CharField(max_length=64)  # the primary key of what it works on
     title = models.CharField(max_length=300)
-    page = models.CharField(max_length=200)  # where its result will be
+    page = models.CharField(max_length=200, db_index=True)  # where its result will be
     simulated = models.BooleanField(default=False)
+    queue = models.CharField(max_length=10, choices=Queue, default=Queue.MAIN)
     status = models.CharField(max_length=10, choices=JobStatus, default=JobStatus.QUEUED)
     progress = models.FloatField(default=0)  # 0 to 1
     step = models.CharField(max_length=200, blank=True)

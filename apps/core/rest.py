@@ -2,18 +2,32 @@
 
 from typing import Any
 
-from rest_framework import serializers, status
-from rest_framework.pagination import PageNumberPagination
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.renderers import JSONRenderer
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from ml.types import UnusableInput
 
+CSV_REPLY = {(200, "text/csv"): {"type": "string"}}
 
-class Paging(PageNumberPagination):
-    page_size = 100
-    page_size_query_param = "page_size"
-    max_page_size = 1000
+
+class CsvRenderer(JSONRenderer):
+    """Lets a view that returns `csv_response` accept requests for CSV. Errors stay JSON."""
+
+    media_type = "text/csv"
+
+
+class PatchableViewSet(mixins.UpdateModelMixin, viewsets.ReadOnlyModelViewSet):
+    """Rows that CTQA creates and that users may correct, field by field."""
+
+    http_method_names = ["get", "post", "patch", "delete", "head", "options"]
+
+
+def validated(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+    sent = serializer(data=data)
+    sent.is_valid(raise_exception=True)
+    return sent.validated_data
 
 
 def interval_field(**options: Any) -> serializers.ListField:

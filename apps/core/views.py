@@ -1,6 +1,10 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from django.contrib import messages
 from django.core.paginator import Page, Paginator
+from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -8,13 +12,28 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from apps.core import jobs
 from apps.core.models import Job
+from ml.types import UnusableInput
 
-ROWS_PER_PAGE = 50
 
-
-def page_of(request: HttpRequest, rows: Any) -> Page:
+def page_of(request: HttpRequest, rows: Any, rows_per_page: int = 50) -> Page:
     """The page of rows that the request asks for, to be shown with core/paging.html."""
-    return Paginator(rows, ROWS_PER_PAGE).get_page(request.GET.get("page"))
+    return Paginator(rows, rows_per_page).get_page(request.GET.get("page"))
+
+
+def cleaned(form: BaseForm) -> dict[str, Any]:
+    """A small form's values. Its errors are raised, for `refusal_as_message` to show."""
+    for name, errors in form.errors.items():
+        raise UnusableInput(f"{form[name].label}: {errors[0]}")
+    return form.cleaned_data
+
+
+@contextmanager
+def refusal_as_message(request: HttpRequest) -> Iterator[None]:
+    """Should the block be refused, the next page says why."""
+    try:
+        yield
+    except UnusableInput as error:
+        messages.error(request, str(error))
 
 
 def job_list(request: HttpRequest) -> HttpResponse:
@@ -40,4 +59,11 @@ def activity(request: HttpRequest) -> HttpResponse:
 def retry_job(request: HttpRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     jobs.retry(job)
+    return redirect(job.page)
+
+
+@require_POST
+def cancel_job(request: HttpRequest, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    jobs.cancel(job)
     return redirect(job.page)

@@ -1,4 +1,4 @@
-"""`ctqa serve`: the site and its worker."""
+"""`ctqa serve`: the site and its workers."""
 
 import signal
 import sys
@@ -12,7 +12,7 @@ HOST = "127.0.0.1"
 @click.option("--demo", is_flag=True, help="Load simulated scans of a phantom at eight doses.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 def command(demo: bool, port: int) -> None:
-    """Start the site and its worker on 127.0.0.1."""
+    """Start the site and its workers on 127.0.0.1."""
     try:
         from ctqa_site.wsgi import application
     except OSError as error:
@@ -26,7 +26,7 @@ def command(demo: bool, port: int) -> None:
 
     from apps.accounts.services import first_user_path
     from apps.core.signals import site_starting
-    from ctqa_site.worker import supervised_worker
+    from ctqa_site.worker import supervised_workers
 
     try:
         server = waitress.create_server(
@@ -42,7 +42,7 @@ def command(demo: bool, port: int) -> None:
         ) from error
     call_command("migrate", verbosity=0, skip_checks=False)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with supervised_worker():
+    with supervised_workers():
         site_starting.send(None, demo=demo)
         address = f"http://{HOST}:{port}"
         click.echo(f"CTQA keeps its data in {settings.DATA_DIR}. Ctrl+C stops it.")

@@ -21,6 +21,10 @@ def work(subject, progress):
     calls.append(subject)
     if subject in FAULTS:
         raise FAULTS[subject]
+    if subject == "canceled":
+        jobs.cancel(Job.objects.get())
+        progress(0.5, "Half way")
+        calls.append("went on")
     if subject == "overtaken" and len(calls) == 1:
         jobs.release("first", crashed=True)
         jobs.run(Job.objects.get().pk, "second")
@@ -31,7 +35,8 @@ def work(subject, progress):
 def sent(monkeypatch):
     """The jobs for which a message went to the broker."""
     calls.clear()
-    monkeypatch.setattr(jobs, "_send", (messages := []).append)
+    messages = []
+    monkeypatch.setattr(jobs, "_send", lambda job: messages.append(job.pk))
     return messages
 
 
@@ -125,3 +130,17 @@ def test_a_page_that_shows_a_job_reloads_when_it_ends(browser):
     jobs.run(job.pk, "a")
     for url in (f"/jobs/{job.pk}/progress/", "/jobs/activity/"):
         assert browser.get(url)["HX-Refresh"] == "true"
+
+
+def test_a_canceled_job_stops_at_its_next_step():
+    jobs.run(queue("canceled").pk, "a")
+    assert calls == ["canceled"]
+    assert Job.objects.get(status="failed").error == "It was canceled."
+
+
+def test_long_training_does_not_hide_a_lost_message(sent):
+    job = queue()
+    silent_for_long()
+    Job.objects.create(queue="training", status="running")
+    jobs.recover_stale()
+    assert sent == [job.pk, job.pk]

@@ -29,6 +29,17 @@ def short(value: float | None) -> str:
 
 
 @register.filter
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.1%}"
+
+
+@register.filter
+def magnitude(value: float) -> float:
+    """For a sentence that gives the sign in words."""
+    return abs(value)
+
+
+@register.filter
 def interval(value: Sequence[float | None] | None, digits: int = 1) -> str:
     return f"{number(value[0], digits)} to {number(value[1], digits)}" if value else UNKNOWN
 

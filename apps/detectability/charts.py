@@ -1,0 +1,211 @@
+"""The figures of a curve."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from apps.core import charts
+from apps.core.charts import BLUE, GREEN, VERMILION, Figure
+from apps.detectability.models import Curve, Point
+from apps.detectability.recommendations import Recommendation
+
+DOSE_AXIS = "CTDIvol (mGy)"
+FREQUENCY_AXIS = "Spatial frequency (1/mm)"
+LEGEND_BELOW = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+
+
+def _figure(curve: Curve, traces: Sequence[charts.Trace], **options: Any) -> Figure:
+    chart = charts.figure(traces, simulated=curve.protocol.simulated, **options)
+    chart["layout"]["legend"] = LEGEND_BELOW
+    return chart
+
+
+def _measured(points: Sequence[dict[str, Any]], name: str, color: str) -> charts.Trace:
+    doses, values, intervals = ([p[k] for p in points] for k in ("ctdivol_mgy", "lauc", "lauc_ci"))
+    return charts.points(doses, values, name, color, intervals)
+
+
+def _with_dose(points: Sequence[Point]) -> list[dict[str, Any]]:
+    return [point.summary for point in points if point.summary["ctdivol_mgy"]]
+
+
+def _fit_traces(curve: Curve, color: str, name: str) -> list[charts.Trace]:
+    result, band = curve.result, curve.result.band
+    if band is None:
+        return []
+    notes = {
+        "corrected by real rods": result.rod_corrected,
+        "projected": result.projected,
+        "upper bound": result.optimum.upper_bound,
+    }
+    label = ", ".join([name, *(note for note, holds in notes.items() if holds)])
+    dash = "dash" if result.projected or result.optimum.upper_bound else "solid"
+    return [
+        charts.band(band.ctdivol_mgy, band.low, band.high, "95% band", color),
+        charts.line(band.ctdivol_mgy, band.lauc, label, color, dash),
+    ]
+
+
+def target_lauc(curve: Curve) -> float:
+    """The LAUC to reach. With a reference, that is what the reference reaches."""
+    model, target = curve.result.model, curve.result.target
+    return float(model.lauc(np.array(target.level))) if model and target.reference else target.lauc
+
+
+def _lauc_axis(traces: Sequence[charts.Trace], target: float) -> dict[str, Any]:
+    lowest = min([target, *(value for trace in traces for value in trace["y"])])
+    room = max(0.004, 0.08 * (1 - lowest))
+    return {"range": [max(0, lowest - 2 * room), 1 + room / 3]}
+
+
+def lauc_against_dose(recommendation: Recommendation, points: Sequence[Point]) -> Figure | None:
+    curve = recommendation.curve
+    if not (measured := _with_dose(points)):
+        return None
+    name = "Inserted lesions, before correction" if curve.result.rod_corrected else "Measured"
+    traces = [*_fit_traces(curve, BLUE, "Fit"), _measured(measured, name, "#14283c")]
+    target = target_lauc(curve)
+    chart = _figure(
+        curve,
+        traces,
+        title="LAUC against CTDIvol",
+        x_title=DOSE_AXIS,
+        y_title="Localization AUC",
+        height_px=400,
+        y_axis=_lauc_axis(traces, target),
+    )
+    charts.mark_y(chart, target, f"{'Reference' if curve.reference else 'Target'} {target:.3g}")
+    recommended, current = recommendation.recommended_mgy, recommendation.current_mgy
+    saves = (recommended or 0) <= (current or 0)
+    if recommended:
+        side = "left" if saves else "right"
+        charts.mark_x(chart, recommended, f"Recommended {recommended:.2f}", GREEN, side=side)
+    if current:
+        side = "right" if saves and recommended else "left"
+        charts.mark_x(chart, current, f"Current {current:g}", VERMILION, side=side)
+    return chart
+
+
+def dose_label(point: Point) -> str:
+    dose_mgy = point.summary["ctdivol_mgy"]
+    return f"{dose_mgy:.3g} mGy" if dose_mgy else f"Series {point.series_id}"
+
+
+def evidence(curve: Curve, points: Sequence[Point]) -> dict[str, Figure]:
+    """LROC, NPS and TTF, with a line for each of these points."""
+
+    def family(title: str, x_title: str, y_title: str, xy: Any) -> Figure:
+        traces = [
+            charts.line(*xy(p.measurement.result), dose_label(p), charts.ramp(i, len(points)))
+            for i, p in enumerate(points)
+        ]
+        from_zero = {"rangemode": "tozero"}
+        return _figure(
+            curve, traces, title=title, x_title=x_title, y_title=y_title, y_axis=from_zero
+        )
+
+    return {
+        "lroc": family(
+            "LROC",
+            "False-positive fraction",
+            "Lesions found and localized",
+            lambda m: (m.lroc.false_positive_fraction, m.lroc.correctly_localized_fraction),
+        ),
+        "nps": family(
+            "Noise power spectrum",
+            FREQUENCY_AXIS,
+            "NPS (HU² mm²)",
+            lambda m: (m.nps.frequency_per_mm, m.nps.power_hu2_mm2),
+        ),
+        "ttf": family(
+            "Task transfer function",
+            FREQUENCY_AXIS,
+            "TTF",
+            lambda m: (m.ttf.frequency_per_mm, m.ttf.value),
+        ),
+    }
+
+
+def rods_against_dose(curve: Curve, points: Sequence[Point]) -> list[Figure]:
+    """A figure for each contrast of real rods, with a line for each diameter."""
+    rods: dict[float, dict[float, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
+    for point in _with_dose(points):
+        for rod in point["rods"]:
+            rods[round(rod["nominal_contrast_hu"])][rod["diameter_mm"]].append(point | rod)
+    if len({point["ctdivol_mgy"] for point in _with_dose(points)}) < 2:
+        return []
+    diameters = sorted({diameter for sizes in rods.values() for diameter in sizes})
+    figures = []
+    for contrast_hu, sizes in sorted(rods.items()):
+        traces = [
+            _measured(found, f"{size:g} mm", charts.ramp(diameters.index(size), len(diameters)))
+            | {"mode": "lines+markers"}
+            for size, found in sorted(sizes.items())
+        ]
+        title = f"Rods of {contrast_hu:g} HU"
+        figures.append(_figure(curve, traces, title=title, x_title=DOSE_AXIS, y_title="LAUC"))
+    return figures
+
+
+def rods_against_diameter(curve: Curve, point: Point) -> Figure:
+    """Real rods beside their inserted copies, at one dose."""
+    rods = sorted(point.summary["rods"], key=lambda rod: rod["diameter_mm"])
+    traces = []
+    for index, contrast_hu in enumerate(sorted({round(r["nominal_contrast_hu"]) for r in rods})):
+        same = [rod for rod in rods if round(rod["nominal_contrast_hu"]) == contrast_hu]
+        size, real, intervals, inserted = (
+            [rod[key] for rod in same]
+            for key in ("diameter_mm", "lauc", "lauc_ci", "inserted_lauc")
+        )
+        color = charts.color_of(index)
+        traces += [
+            charts.points(size, real, f"{contrast_hu} HU, real", color, intervals, joined=True),
+            charts.line(size, inserted, f"{contrast_hu} HU, inserted", color, "dot"),
+        ]
+    title = f"Real and inserted, {dose_label(point)}"
+    return _figure(curve, traces, title=title, x_title="Diameter (mm)", y_title="LAUC")
+
+
+def contrast_detail(curve: Curve, points: Sequence[Point]) -> Figure:
+    """The contrast that just reaches the target, by diameter: a line for each dose."""
+    traces = []
+    for index, point in enumerate(points):
+        # Of several rods of one diameter, the boldest is measured best.
+        by_contrast = sorted(point.summary["rods"], key=lambda rod: abs(rod["contrast_hu"]))
+        limits = {rod["diameter_mm"]: rod.get("faintest_contrast_hu") for rod in by_contrast}
+        seen = {size: limit for size, limit in sorted(limits.items()) if limit}
+        color = charts.ramp(index, len(points))
+        traces.append(
+            charts.points(list(seen), list(seen.values()), dose_label(point), color, joined=True)
+        )
+    return _figure(
+        curve,
+        traces,
+        title="Contrast-detail",
+        x_title="Diameter (mm)",
+        y_title="Contrast that reaches the target (HU)",
+        y_axis={"rangemode": "tozero"},
+    )
+
+
+def comparison(reference: Curve, candidate: Curve, lauc: float) -> Figure:
+    traces = []
+    for curve, name, color in ((reference, "Reference", VERMILION), (candidate, "Candidate", BLUE)):
+        traces += _fit_traces(curve, color, name)
+        traces[-2]["showlegend"] = False
+        if not curve.result.rod_corrected:  # whose points lie above the corrected line
+            measured = _measured(_with_dose(list(curve.points.all())), name, color)
+            traces.append(measured | {"showlegend": False})
+    chart = _figure(
+        reference,
+        traces,
+        title="LAUC against CTDIvol",
+        x_title=DOSE_AXIS,
+        y_title="Localization AUC",
+        height_px=420,
+        y_axis=_lauc_axis(traces, lauc),
+    )
+    charts.mark_y(chart, lauc, f"Compared at {lauc:.3f}")
+    return chart

@@ -1,0 +1,28 @@
+"""Questions put to stored curves that take milliseconds, and so need no job."""
+
+from apps.detectability.models import Curve
+from apps.detectability.services import check_current
+from ml.analysis.curves import compare_curves, fit_curve
+from ml.optimum.comparison import Comparison
+from ml.optimum.next_scans import ScanPlan
+from ml.types import UnusableInput
+
+
+def compare(reference: Curve, candidate: Curve, margin_percent: float) -> Comparison:
+    check_current(reference, candidate)
+    if reference == candidate:
+        raise UnusableInput("Choose two different curves.")
+    return compare_curves(
+        reference.evidence(),
+        candidate.evidence(),
+        reference.result.target.lauc,
+        margin=margin_percent / 100,
+    )
+
+
+def next_scans(curve: Curve, precision_percent: float) -> ScanPlan:
+    check_current(curve)
+    refit = fit_curve(curve.evidence(), curve.result.target, precision=precision_percent / 100)
+    if refit.next_scans is None:
+        raise UnusableInput("Enter the CTDIvol of a series first.")
+    return refit.next_scans

@@ -1,0 +1,86 @@
+"""What a user can do with a curve."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.views import signed_in_user
+from apps.core.views import cleaned, refusal_as_message
+from apps.detectability import charts, comparing, services
+from apps.detectability.forms import (
+    ComparisonForm,
+    CurrentDoseForm,
+    PrecisionForm,
+    ReferenceForm,
+    StatementForm,
+)
+from apps.detectability.models import Curve
+from apps.detectability.replay import queue_replay
+from ml.types import UnusableInput
+
+
+def _back_to(curve: Curve) -> HttpResponse:
+    return redirect(f"{curve.protocol.get_absolute_url()}?curve={curve.pk}")
+
+
+@require_POST
+def current_dose(request: HttpRequest, pk: int) -> HttpResponse:
+    curve = get_object_or_404(Curve, pk=pk)
+    with refusal_as_message(request):
+        dose_mgy = cleaned(CurrentDoseForm(request.POST))["ctdivol_mgy"]
+        services.enter_current_dose(curve, dose_mgy, signed_in_user(request))
+    return _back_to(curve)
+
+
+@require_POST
+def state(request: HttpRequest, pk: int) -> HttpResponse:
+    curve = get_object_or_404(Curve, pk=pk)
+    with refusal_as_message(request):
+        entries = cleaned(StatementForm(request.POST))
+        services.state_for_series(curve, **{k: v for k, v in entries.items() if v})
+    return _back_to(curve)
+
+
+@require_POST
+def reference(request: HttpRequest, pk: int) -> HttpResponse:
+    curve = get_object_or_404(Curve, pk=pk)
+    with refusal_as_message(request):
+        if "drop" in request.POST:
+            services.drop_reference(curve)
+        else:
+            sent, user = cleaned(ReferenceForm(request.POST)), signed_in_user(request)
+            services.set_reference(curve, sent["reference"], sent["reference_mgy"], user)
+    return _back_to(curve)
+
+
+@require_POST
+def replay(request: HttpRequest, pk: int) -> HttpResponse:
+    return redirect(queue_replay(get_object_or_404(Curve, pk=pk)).page)
+
+
+def next_scans(request: HttpRequest, pk: int) -> HttpResponse:
+    curve = get_object_or_404(Curve, pk=pk)
+    context: dict[str, Any]
+    try:
+        context = {"plan": comparing.next_scans(curve, **cleaned(PrecisionForm(request.GET)))}
+    except UnusableInput as error:
+        context = {"refusal": str(error)}
+    return render(request, "detectability/next_scans.html", context)
+
+
+def compare(request: HttpRequest) -> HttpResponse:
+    asked = "reference" in request.GET
+    form = ComparisonForm(request.GET if asked else None, initial=request.GET.dict())
+    context: dict[str, Any] = {"form": form}
+    if form.is_valid():
+        sent = form.cleaned_data
+        try:
+            result = comparing.compare(**sent)
+            chart = charts.comparison(sent["reference"], sent["candidate"], result.lauc)
+            context |= sent | {"result": result, "figure": chart}
+        except UnusableInput as error:
+            form.add_error(None, forms.ValidationError(str(error)))
+    return render(request, "detectability/compare.html", context)

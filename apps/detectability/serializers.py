@@ -1,0 +1,194 @@
+"""Results in REST, under the field names of the command line."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.core.fields import between
+from apps.core.rest import interval_field
+from apps.detectability.models import Curve, Point, QualityReport, Tolerance
+from apps.detectability.recommendations import Recommendation
+from apps.protocols.models import CTDIVOL_LIMITS, Scanner
+from ml.optimum.comparison import DEFAULT_MARGIN
+from ml.optimum.next_scans import DEFAULT_PRECISION
+
+
+def _number(source: str | None = None, **options: Any) -> serializers.FloatField:
+    return serializers.FloatField(source=source, allow_null=True, read_only=True, **options)
+
+
+class MeasurementSerializer(serializers.Serializer[Point]):
+    id = serializers.IntegerField()
+    curve = serializers.IntegerField(source="curve_id")
+    series = serializers.IntegerField(source="series_id")
+    series_uid = serializers.CharField(source="summary.series_uid")
+    simulated = serializers.BooleanField(source="curve.summary.simulated")
+    current = serializers.BooleanField(source="curve.analysis.current")
+    task = serializers.DictField(source="curve.analysis.task")
+    slices = serializers.IntegerField(source="summary.slices")
+    wed_cm = _number("summary.wed_cm")
+    ctdivol_mgy = _number("summary.ctdivol_mgy")
+    noise_hu = _number("summary.noise_hu")
+    nps_mean_frequency_per_mm = _number("summary.nps_mean_frequency_per_mm")
+    nps_peak_frequency_per_mm = _number("summary.nps_peak_frequency_per_mm")
+    ttf50_per_mm = _number("summary.ttf50_per_mm")
+    ttf_source = serializers.CharField(source="summary.ttf_source")
+    d_prime = _number("summary.d_prime")
+    lauc = _number("summary.lauc")
+    lauc_ci = interval_field(source="summary.lauc_ci")
+    faintest_contrast_hu = _number("summary.faintest_contrast_hu")
+    rod_ratio = _number("summary.rod_ratio", help_text="Real rods' response over inserted ones'.")
+    rod_ratio_ci = interval_field(source="summary.rod_ratio_ci")
+    rods = serializers.ListField(source="summary.rods", child=serializers.DictField())
+
+
+class MeasurementDetailSerializer(MeasurementSerializer):
+    inputs_hash = serializers.CharField(source="measurement.inputs_hash")
+    file = serializers.CharField(source="measurement.file", help_text="The pixels' SHA-256.")
+    record = serializers.DictField(
+        source="measurement.record", help_text="Regions, parameters, NPS, TTF and LROC."
+    )
+
+
+class OptimumSerializer(serializers.Serializer):
+    status = serializers.CharField(help_text="found, below_range, above_range or needs_more_doses")
+    ctdivol_mgy = _number()
+    ci_mgy = interval_field()
+    recommended_mgy = _number()
+    upper_bound = serializers.BooleanField(help_text="The curve may be too optimistic.")
+    projected_mgy = _number(help_text="Where to scan next. Never a dose to give.")
+
+
+class ScanPlanSerializer(serializers.Serializer):
+    doses_mgy = serializers.ListField(child=serializers.FloatField())
+    repeats = serializers.IntegerField()
+    precision = _number(help_text="Half width of the optimum's interval, as a share of it.")
+    reaches_goal = serializers.BooleanField()
+
+
+class ReferenceSerializer(serializers.Serializer):
+    curve = serializers.PrimaryKeyRelatedField(queryset=Curve.objects.all())
+    ctdivol_mgy = serializers.FloatField(validators=CTDIVOL_LIMITS)
+
+
+class _CurveFacts(serializers.Serializer):
+    protocol = serializers.IntegerField(source="analysis.protocol_id")
+    protocol_name = serializers.CharField(source="protocol.name")
+    scanner = serializers.CharField(source="protocol.scanner.name")
+    simulated = serializers.BooleanField(source="protocol.simulated")
+    task = serializers.DictField(source="analysis.task")
+    reference = ReferenceSerializer(allow_null=True)
+    wed_cm = _number("summary.wed_cm")
+    kvp = _number("summary.kvp")
+    kernel = serializers.CharField(source="summary.kernel")
+    processing = serializers.CharField(source="summary.processing")
+    thickness_mm = _number("summary.thickness_mm")
+    reconstruction = serializers.CharField(source="summary.reconstruction")
+    ctdi_phantom_cm = serializers.IntegerField(source="summary.ctdi_phantom_cm", allow_null=True)
+    curve_label = serializers.CharField(source="summary.label")
+    optimum = OptimumSerializer()
+    advice = serializers.ListField(source="summary.advice", child=serializers.CharField())
+    created_at = serializers.DateTimeField()
+
+
+class CurveSerializer(_CurveFacts):
+    id = serializers.IntegerField()
+    current = serializers.BooleanField(source="analysis.current")
+    method_version = serializers.CharField(source="analysis.method_version")
+    series_uids = serializers.ListField(source="summary.series_uids", child=serializers.CharField())
+    rod_corrected = serializers.BooleanField(source="summary.rod_corrected")
+    next_scans = ScanPlanSerializer(source="summary.next_scans", allow_null=True)
+    band = serializers.DictField(source="record.band", allow_null=True)
+
+
+class RecommendationSerializer(_CurveFacts):
+    """A current curve, with what it means for the protocol."""
+
+    curve = serializers.IntegerField(source="pk")
+    sentence = serializers.CharField(source="recommendation.sentence")
+    recommended_mgy = _number("recommendation.recommended_mgy")
+    current_mgy = _number("recommendation.current_mgy")
+    saving_percent = _number(
+        "recommendation.saving_percent",
+        help_text="Negative if the protocol gives too little. Null until the task is confirmed.",
+    )
+    task_confirmed = serializers.BooleanField(source="recommendation.task_confirmed")
+    reference_outdated = serializers.BooleanField(source="recommendation.reference_outdated")
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        instance.recommendation = Recommendation(instance)
+        return super().to_representation(instance)
+
+
+class ComparisonQuery(serializers.Serializer):
+    candidate = serializers.PrimaryKeyRelatedField(queryset=Curve.objects.all())
+    margin_percent = serializers.FloatField(
+        default=100 * DEFAULT_MARGIN,
+        validators=between(0, 100),
+        help_text="The extra dose that still counts as not inferior.",
+    )
+
+
+class ComparisonSerializer(serializers.Serializer):
+    lauc = _number(help_text="At which the two are compared.")
+    at_target = serializers.BooleanField()
+    reference_mgy = _number()
+    candidate_mgy = _number()
+    saved_percent = _number()
+    saved_ci_percent = interval_field()
+    margin_percent = _number()
+    verdict = serializers.CharField(help_text="superior, non_inferior, inferior or inconclusive")
+    caveat = serializers.CharField()
+    simulated = serializers.BooleanField()
+
+
+class PrecisionQuery(serializers.Serializer):
+    precision_percent = serializers.FloatField(default=100 * DEFAULT_PRECISION)
+
+
+class QualitySerializer(serializers.ModelSerializer):
+    series_uid = serializers.CharField(source="series.uid")
+    simulated = serializers.BooleanField(source="series.simulated")
+    phantom = serializers.CharField(source="placement.phantom")
+
+    class Meta:
+        model = QualityReport
+        fields: tuple[str, ...] = ("id", "series", "series_uid", "simulated", "phantom", "metrics")
+
+
+class QualityDetailSerializer(QualitySerializer):
+    class Meta(QualitySerializer.Meta):
+        fields = (*QualitySerializer.Meta.fields, "placement", "record")
+
+
+class TrendQuery(serializers.Serializer):
+    scanner = serializers.PrimaryKeyRelatedField(queryset=Scanner.objects.all())
+
+
+class ReadingSerializer(serializers.Serializer):
+    series = serializers.IntegerField()
+    date = serializers.CharField()
+    value = _number()
+    within = serializers.BooleanField()
+
+
+class TrackSerializer(serializers.Serializer):
+    metric = serializers.CharField()
+    unit = serializers.CharField()
+    baseline = _number()
+    tolerance = _number()
+    set_by_user = serializers.BooleanField()
+    readings = ReadingSerializer(many=True)
+
+
+class TrendSerializer(serializers.Serializer):
+    first_series = serializers.IntegerField(source="series.pk")
+    simulated = serializers.BooleanField(source="series.simulated")
+    phantom = serializers.CharField()
+    tracks = TrackSerializer(many=True)
+
+
+class ToleranceSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Tolerance
+        fields = ("first_series", "metric", "baseline", "tolerance")

@@ -1,0 +1,119 @@
+"""What users change about curves."""
+
+from django.db import transaction
+
+from apps.accounts.models import User
+from apps.core import store
+from apps.core.models import UNFINISHED, Job
+from apps.detectability.analysis import applies
+from apps.detectability.models import (
+    CURRENT_CURVE,
+    Analysis,
+    Curve,
+    Example,
+    Measurement,
+    QualityReport,
+    Reference,
+    Tolerance,
+)
+from apps.protocols import services as protocols
+from apps.protocols.models import Protocol, Scanner
+from apps.scans import services as scans
+from apps.scans.models import Kind, Phantom, Series, Upload
+from ml.analysis.curves import check_comparable, match_reference
+from ml.analysis.measurement import METHOD_VERSION
+from ml.types import UnusableInput
+
+
+def check_current(*curves: Curve) -> None:
+    if not all(curve.analysis.current for curve in curves):
+        raise UnusableInput("A newer result has replaced this one. Look at that first.")
+
+
+@transaction.atomic
+def state_for_series(curve: Curve, **entries: object) -> None:
+    """Enter the same thing for each series of a curve whose headers leave it open."""
+    check_current(curve)
+    for series in Series.objects.filter(pk__in=curve.points.values("series")):
+        open_entries = {k: v for k, v in entries.items() if k not in series.settled_fields}
+        scans.change(series, **open_entries)
+
+
+def enter_current_dose(curve: Curve, ctdivol_mgy: float, user: User) -> None:
+    facts = {name: curve.summary[name] for name in ("wed_cm", "kvp", "ctdi_phantom_cm")}
+    if not (facts["wed_cm"] and facts["ctdi_phantom_cm"]):
+        raise UnusableInput("The phantom's size and the CTDI phantom must be known first.")
+    protocols.enter_current_dose(user, protocol=curve.protocol, ctdivol_mgy=ctdivol_mgy, **facts)
+
+
+@transaction.atomic
+def set_reference(curve: Curve, reference: Curve, ctdivol_mgy: float, user: User) -> None:
+    """Have the protocol's curves of this size match `reference` at that dose."""
+    check_current(curve, reference)
+    check_comparable(reference.evidence(), curve.evidence())
+    match_reference(reference.result, ctdivol_mgy)  # refuses a dose that was not scanned
+    drop_reference(curve)
+    Reference.objects.create(
+        protocol=curve.protocol, curve=reference, ctdivol_mgy=ctdivol_mgy, set_by=user
+    )
+    protocols.revise(curve.protocol)
+
+
+@transaction.atomic
+def drop_reference(curve: Curve) -> None:
+    """Go back to the target LAUC. The rows stay, detached, for the results that used them."""
+    check_current(curve)
+    references, evidence = curve.protocol.references, curve.evidence()
+    dropped = [each.pk for each in references.all() if applies(each.curve, evidence)]
+    if references.filter(pk__in=dropped).update(protocol=None):
+        protocols.revise(curve.protocol)
+
+
+def set_tolerance(user: User, **limits: object) -> Tolerance:
+    return Tolerance.objects.create(set_by=user, **limits)
+
+
+def successor(curve: Curve) -> Curve | None:
+    """The current curve that carries on an earlier one: of its series, and nearest in size."""
+    heirs = Curve.objects.filter(
+        CURRENT_CURVE,
+        analysis__protocol=curve.protocol,
+        points__series__in=curve.points.values("series"),
+    ).distinct()
+    wed_cm = curve.summary["wed_cm"] or 0
+    return min(heirs, key=lambda heir: abs((heir.summary["wed_cm"] or 0) - wed_cm), default=None)
+
+
+def renew_outdated() -> None:
+    """After an upgrade, measure again whatever an earlier method measured."""
+    renewed = Analysis.objects.filter(method_version=METHOD_VERSION).values("protocol")
+    for protocol in (
+        Protocol.objects.filter(analyses__isnull=False).exclude(pk__in=renewed).distinct()
+    ):
+        with transaction.atomic():
+            for series in protocol.series.filter(kind=Kind.PHANTOM, surveyed_by_hand=False):
+                scans.reset_survey(series)
+            protocols.revise(protocol)
+
+
+def remove_simulated() -> None:
+    """Delete the demo and all other simulated data. Real results are never deleted."""
+    with transaction.atomic():
+        if Job.objects.filter(status__in=UNFINISHED).exists():
+            raise UnusableInput("Wait until the running jobs have ended.")
+        series = Series.objects.filter(protocol__scanner__simulated=True)
+        measurements = Measurement.objects.filter(series__in=series)
+        with_files = (series, measurements, Example.objects.filter(measurement__in=measurements))
+        files = [name for rows in with_files for name in rows.values_list("file", flat=True)]
+        for rows in (
+            Analysis.objects.filter(protocol__scanner__simulated=True),
+            measurements,
+            QualityReport.objects.filter(series__in=series),
+            series,
+            Scanner.objects.filter(simulated=True),
+            Phantom.objects.filter(simulated=True),
+            Upload.objects.filter(demo=True),
+            Job.objects.filter(simulated=True),
+        ):
+            rows.delete()
+    store.discard(files)

@@ -1,0 +1,4 @@
+from django.dispatch import Signal
+
+# Sent inside the transaction that changed a protocol's task or phantom scans. Arguments: protocol.
+protocol_revised = Signal()

@@ -1,0 +1,8 @@
+from django.urls import path
+
+from apps.protocols import views
+
+urlpatterns = [
+    path("protocols/<int:pk>/task/", views.task, name="task"),
+    path("protocols/<int:pk>/names/", views.names, name="names"),
+]

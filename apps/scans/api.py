@@ -1,0 +1,151 @@
+from typing import Any
+
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.records import from_json
+from apps.core.rest import PatchableViewSet, validated
+from apps.scans import services
+from apps.scans.forms import CORRECTIONS
+from apps.scans.models import Phantom, Series
+from apps.scans.survey_serializers import (
+    DefinitionSerializer,
+    PlacementSerializer,
+    SectionsSerializer,
+)
+from ml.analysis.corrections import with_layout, with_sections
+from ml.phantoms.custom import Click, define_layout
+from ml.phantoms.layouts import Pose
+from ml.phantoms.sections import Section
+from ml.types import UnusableInput
+
+_SHOWN = {"read_only": True, "allow_null": True}
+_SOURCE = {"help_text": "header, report, user or inferred", **_SHOWN}
+
+
+class SeriesSerializer(serializers.ModelSerializer):
+    scanner = serializers.IntegerField(source="protocol.scanner_id", read_only=True)
+    simulated = serializers.BooleanField(read_only=True)
+    header = serializers.DictField(source="header_fields", read_only=True)
+    phantom = serializers.CharField(source="survey_record.placement.phantom", **_SHOWN)
+    survey = serializers.DictField(source="survey_record", **_SHOWN)
+    ctdivol_mgy = serializers.FloatField(**_SHOWN)
+    ctdivol_source = serializers.CharField(**_SOURCE)
+    ctdi_phantom_cm = serializers.IntegerField(**_SHOWN)
+    ctdi_phantom_source = serializers.CharField(**_SOURCE)
+    reconstruction = serializers.CharField(**_SHOWN)
+    reconstruction_source = serializers.CharField(**_SOURCE)
+
+    class Meta:
+        model = Series
+        read_only_fields = ("uid", "study_uid", "slices", "kind", "file", "surveyed_by_hand")
+        fields = (
+            *("id", *read_only_fields, "scanner", "protocol", "simulated", "phantom"),
+            *("ctdivol_mgy", "ctdivol_source", "ctdi_phantom_cm", "ctdi_phantom_source"),
+            *("reconstruction", "reconstruction_source", *CORRECTIONS),
+            *("header", "survey", "created_at"),
+        )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        assert isinstance(self.instance, Series)
+        if overruled := [name for name in self.instance.settled_fields if attrs.get(name)]:
+            reason = "The header or a dose report states this, and that counts."
+            raise serializers.ValidationError(dict.fromkeys(overruled, reason))
+        return attrs
+
+
+class SeriesFilter(filters.FilterSet):
+    scanner = filters.NumberFilter("protocol__scanner")
+    simulated = filters.BooleanFilter("protocol__scanner__simulated")
+    phantom = filters.CharFilter("survey_record__placement__phantom")
+    upload = filters.UUIDFilter("arrivals__upload")
+
+    class Meta:
+        model = Series
+        fields = ("uid", "study_uid", "protocol", "kind", "excluded")
+
+
+class SeriesViewSet(mixins.DestroyModelMixin, PatchableViewSet):
+    """Imported series, with what a user may enter or correct."""
+
+    queryset = Series.objects.select_related("protocol__scanner")
+    serializer_class = SeriesSerializer
+    filterset_class = SeriesFilter
+
+    def perform_update(self, serializer: Any) -> None:
+        services.change(serializer.instance, **serializer.validated_data)
+
+    def perform_destroy(self, instance: Series) -> None:
+        services.delete(instance)
+
+    @extend_schema(request=SectionsSerializer)
+    @action(detail=True, methods=["post"])
+    def sections(self, request: Request, pk: str) -> Response:
+        """Replace the uniform sections."""
+        series, sent = self.get_object(), validated(SectionsSerializer, request.data)
+        if series.survey is None:
+            raise UnusableInput("This series is still being examined. Try again in a moment.")
+        sections = [from_json(Section, section) for section in sent["sections"]]
+        corrected = with_sections(series.load(), series.survey, sections)
+        services.correct_survey(series, corrected, file=sent.get("file", series.file))
+        return self.retrieve(request)
+
+    @extend_schema(request=PlacementSerializer)
+    @action(detail=True, methods=["post"])
+    def placement(self, request: Request, pk: str) -> Response:
+        """Say which phantom this is and where one of its modules lies. Sections are found anew."""
+        series, sent = self.get_object(), validated(PlacementSerializer, request.data)
+        corrected = with_layout(
+            series.load(),
+            sent["layout"],
+            part=sent["part"],
+            slices=sorted(set(sent["slices"])),
+            pose=Pose(sent["x_mm"], sent["y_mm"], sent["roll_deg"], sent["mirrored"]),
+            direction=sent["direction"],
+        )
+        services.correct_survey(series, corrected, file=sent.get("file", series.file))
+        return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def examine(self, request: Request, pk: str) -> Response:
+        """Drop corrections to sections and placement, and find both automatically again."""
+        services.reset_survey(self.get_object())
+        return self.retrieve(request)
+
+
+class PhantomSerializer(serializers.ModelSerializer):
+    layout = serializers.DictField(source="record")
+
+    class Meta:
+        model = Phantom
+        fields = ("id", "name", "layout", "simulated", "created_at")
+
+
+class PhantomViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
+    """Phantoms that users have defined."""
+
+    queryset = Phantom.objects.all()
+    serializer_class = PhantomSerializer
+
+    @extend_schema(request=DefinitionSerializer)
+    def create(self, request: Request) -> Response:
+        """Define a phantom by its rods' places in the average of some slices."""
+        sent = validated(DefinitionSerializer, request.data)
+        series, clicks = sent["series"], [Click(**rod) for rod in sent["rods"]]
+        layout = define_layout(series.load(), sent["slices"], clicks, label=sent["label"])
+        phantom = services.add_phantom(layout, series)
+        return Response(self.get_serializer(phantom).data, status.HTTP_201_CREATED)
+
+    @extend_schema(responses=dict)
+    @action(detail=True)
+    def layout(self, request: Request, pk: str) -> Response:
+        """The layout alone, as `ctqa analyze --layout` reads it."""
+        return Response(self.get_object().record)
+
+    def perform_destroy(self, instance: Phantom) -> None:
+        services.delete_phantom(instance)

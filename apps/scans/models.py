@@ -1,0 +1,209 @@
+import uuid
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+
+from apps.core import store
+from apps.core.fields import StoredFileField
+from apps.core.records import from_json
+from apps.protocols.models import CTDI_PHANTOMS, CTDIVOL_LIMITS, Protocol
+from ml.analysis.survey import Survey
+from ml.formats.volume import SeriesHeader, Volume
+from ml.formats.volume_file import load_volume
+from ml.phantoms.layouts import Layout
+
+
+class Kind(models.TextChoices):
+    UNKNOWN = "unknown", "Not yet examined"
+    PHANTOM = "phantom"
+    PATIENT = "patient"
+
+
+class Series(models.Model):
+    """Checked CT slices without identifiers, and what people have added to their header."""
+
+    identity = models.CharField(max_length=300, unique=True)  # shared by parts of one series
+    uid = models.CharField(max_length=300, db_index=True)
+    study_uid = models.CharField(max_length=300, db_index=True)
+    protocol = models.ForeignKey(Protocol, models.PROTECT, related_name="series")
+    header_fields = models.JSONField()
+    file = StoredFileField()
+    content_hash = models.CharField(max_length=64, db_index=True)
+    slices = models.PositiveIntegerField()
+    header_ctdivol_mgy = models.FloatField(null=True)  # the mean, if every slice states one
+    rotation_mas = models.FloatField(null=True)  # likewise; it tells apart series without CTDIvol
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    kind = models.CharField(max_length=10, choices=Kind, default=Kind.UNKNOWN)
+    survey_record = models.JSONField(null=True)
+    surveyed_by_hand = models.BooleanField(default=False)
+
+    reported_ctdivol_mgy = models.FloatField(null=True)
+    reported_ctdi_phantom_cm = models.PositiveSmallIntegerField(null=True, choices=CTDI_PHANTOMS)
+    entered_ctdivol_mgy = models.FloatField(
+        "CTDIvol (mGy)", null=True, blank=True, validators=CTDIVOL_LIMITS
+    )
+    entered_ctdi_phantom_cm = models.PositiveSmallIntegerField(
+        "CTDI phantom", null=True, blank=True, choices=CTDI_PHANTOMS
+    )
+    entered_reconstruction = models.CharField(
+        "reconstruction",
+        max_length=10,
+        blank=True,
+        choices=(("linear", "Linear (FBP)"), ("nonlinear", "Iterative or deep learning")),
+    )
+    curve_label = models.CharField(max_length=60, blank=True)
+    excluded = models.BooleanField("leave out of curves", default=False)
+
+    class Meta:
+        ordering = ("-id",)
+        verbose_name_plural = "series"
+
+    def __str__(self) -> str:
+        return self.header.description or f"Series {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("series", args=(self.pk,))
+
+    @property
+    def survey(self) -> Survey | None:
+        """None until the present slices have been examined."""
+        return self.survey_record and from_json(Survey, self.survey_record)
+
+    @cached_property
+    def header(self) -> SeriesHeader:
+        """As the files had it."""
+        return SeriesHeader(**self.header_fields)
+
+    @property
+    def simulated(self) -> bool:
+        return self.header.simulated
+
+    def load(self) -> Volume:
+        """The slices under the header that the files had. Pixels are read when they are used."""
+        return load_volume(store.path_of(self.file))
+
+    @property
+    def stated_ctdivol_mgy(self) -> float | None:
+        """The whole scan's CTDIvol from outside its images, for use where they state none."""
+        return self.reported_ctdivol_mgy or self.entered_ctdivol_mgy
+
+    def _ctdivol(self) -> tuple[Any, str | None]:
+        return _first_known(
+            header=self.header_ctdivol_mgy,
+            report=self.reported_ctdivol_mgy,
+            user=self.entered_ctdivol_mgy,
+        )
+
+    def _ctdi_phantom(self) -> tuple[Any, str | None]:
+        in_header, inferred = self.header.ctdi_phantom_cm, self.header.ctdi_phantom_inferred
+        return _first_known(
+            header=None if inferred else in_header,
+            report=self.reported_ctdi_phantom_cm,
+            user=self.entered_ctdi_phantom_cm,
+            inferred=in_header,
+        )
+
+    def _reconstruction(self) -> tuple[Any, str | None]:
+        in_header, entered = self.header.reconstruction, self.entered_reconstruction
+        if in_header == "linear" and entered == "nonlinear":  # the cautious statement stands
+            return entered, "user"
+        return _first_known(header=in_header, user=entered)
+
+    # Each value, or None, and where it comes from: "header", "report", "user" or "inferred".
+    ctdivol_mgy = property(lambda self: self._ctdivol()[0])
+    ctdivol_source = property(lambda self: self._ctdivol()[1])
+    ctdi_phantom_cm = property(lambda self: self._ctdi_phantom()[0])
+    ctdi_phantom_source = property(lambda self: self._ctdi_phantom()[1])
+    reconstruction = property(lambda self: self._reconstruction()[0])
+    reconstruction_source = property(lambda self: self._reconstruction()[1])
+
+    @property
+    def settled_fields(self) -> list[str]:
+        """The fields in which a user's entry would be overruled by a header or a dose report."""
+        sources = {
+            "entered_ctdivol_mgy": self.ctdivol_source,
+            "entered_ctdi_phantom_cm": self.ctdi_phantom_source,
+        }
+        settled = [name for name, source in sources.items() if source in ("header", "report")]
+        return settled + ["entered_reconstruction"] * (self.header.reconstruction == "nonlinear")
+
+
+def _first_known(**by_source: Any) -> tuple[Any, str | None]:
+    return next(((value, source) for source, value in by_source.items() if value), (None, None))
+
+
+class Phantom(models.Model):
+    """A layout that a user has defined."""
+
+    name = models.CharField(max_length=100, unique=True)
+    record = models.JSONField()
+    simulated = models.BooleanField(default=False)  # clicked on simulated images
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ("name",)
+
+    def __str__(self) -> str:
+        return self.layout.label
+
+    @cached_property
+    def layout(self) -> Layout:
+        return from_json(Layout, self.record)
+
+
+class Upload(models.Model):
+    """Files on their way in. Nothing of their names is kept, because names identify patients."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    demo = models.BooleanField(default=False)
+    files = models.PositiveIntegerField(default=0)
+    size_bytes = models.PositiveBigIntegerField(default=0)
+    skipped = models.JSONField(default=list)  # [{path, file, entry, reason}]
+    notes = models.JSONField(default=list)  # [{text, page}] on what other apps took from it
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)  # when its last file had arrived
+    imported_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ("-created_at",)
+
+    def __str__(self) -> str:
+        return "Demo" if self.demo else f"Upload of {self.files} file{'s' * (self.files != 1)}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("upload", args=(self.pk,))
+
+    @property
+    def simulated(self) -> bool:
+        return self.demo or any(arrival.series.simulated for arrival in self.arrivals.all())
+
+    @property
+    def folder(self) -> Path:
+        return settings.UPLOADS_DIR / str(self.pk)
+
+
+class Outcome(models.TextChoices):
+    NEW = "new"
+    EXTENDED = "extended", "Slices added"
+    KNOWN = "known", "Already here"
+
+
+class Arrival(models.Model):
+    """What an upload did for a series."""
+
+    upload = models.ForeignKey(Upload, models.CASCADE, related_name="arrivals")
+    series = models.ForeignKey(Series, models.CASCADE, related_name="arrivals")
+    outcome = models.CharField(max_length=10, choices=Outcome)
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (models.UniqueConstraint(fields=("upload", "series"), name="one_arrival"),)
+
+    def __str__(self) -> str:
+        return f"{self.series}: {self.outcome}"

@@ -1,0 +1,41 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.core.records import to_json
+from apps.scans import services, viewer
+from apps.scans.layouts import all_layouts
+from apps.scans.models import Phantom, Series
+from ml.phantoms.florence import LABEL
+from ml.phantoms.layouts import built_in_layouts
+
+
+def phantom_list(request: HttpRequest) -> HttpResponse:
+    context = {"built_in": built_in_layouts(), "florence": LABEL, "own": Phantom.objects.all()}
+    return render(request, "scans/phantoms.html", context)
+
+
+def place_phantom(request: HttpRequest, pk: int) -> HttpResponse:
+    series = get_object_or_404(Series, pk=pk)
+    placement = series.survey.placement if series.survey else None
+    context = {
+        "series": series,
+        "viewer": viewer.facts(series),
+        "average": 3,
+        "choices": to_json({"layouts": all_layouts(), "placement": placement}),
+    }
+    return render(request, "scans/place.html", context)
+
+
+def define_phantom(request: HttpRequest, pk: int) -> HttpResponse:
+    series = get_object_or_404(Series, pk=pk)
+    context = {"series": series, "viewer": viewer.facts(series), "average": 5}
+    return render(request, "scans/define.html", context)
+
+
+@require_POST
+def delete_phantom(request: HttpRequest, pk: int) -> HttpResponse:
+    services.delete_phantom(get_object_or_404(Phantom, pk=pk))
+    messages.success(request, "The phantom is deleted. Its scans are being examined again.")
+    return redirect("phantoms")

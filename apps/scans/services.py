@@ -1,0 +1,177 @@
+"""Every write to a series."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.db.models import ProtectedError
+
+from apps.core import jobs, store
+from apps.core.models import Job
+from apps.core.records import to_json
+from apps.protocols import services as protocols
+from apps.scans.models import Arrival, Kind, Outcome, Phantom, Series, Upload
+from apps.scans.signals import series_changed
+from ml.analysis.survey import Survey, survey
+from ml.formats.reading import merge_volumes, save_volume
+from ml.formats.volume import Volume
+from ml.phantoms.layouts import GENERIC, Layout
+from ml.types import Floats, UnusableInput
+
+
+def store_volume(volume: Volume, upload: Upload) -> Series:
+    """Keep the volume as a new series, or add its slices to the series that they belong to."""
+    header = volume.header
+    identity = f"{header.study_uid} {header.dicom_series_uid} {header.variant}"
+    while True:
+        series = Series.objects.filter(identity=identity).first()
+        whole = merge_volumes(series.load(), volume) if series else volume
+        # The same images under other UIDs would count one sample of noise twice.
+        twin = Series.objects.filter(content_hash=whole.content_hash).first()
+        if twin:
+            return _arrive(upload, twin, Outcome.KNOWN)
+        pixels = {
+            "file": store.put(partial(save_volume, whole), ".volume"),
+            "content_hash": whole.content_hash,
+            "header_fields": asdict(whole.header),
+            "slices": len(whole.hu),
+            "header_ctdivol_mgy": _mean_if_known(whole.ctdivol_mgy),
+            "rotation_mas": _mean_if_known(whole.rotation_mas),
+            # Regions name slices by their index, which new slices have shifted.
+            "survey_record": None,
+            "surveyed_by_hand": False,
+        }
+        with transaction.atomic():
+            same = Series.objects.filter(identity=identity)
+            if series is None and not same.exists():
+                return _arrive(upload, _create(identity, volume, pixels), Outcome.NEW)
+            if series and same.filter(file=series.file).update(**pixels):
+                transaction.on_commit(partial(store.discard, [series.file]))
+                if series.kind == Kind.PHANTOM:
+                    protocols.revise(series.protocol)
+                return _arrive(upload, same.get(), Outcome.EXTENDED)
+        # Another worker added slices meanwhile, so merge with those.
+
+
+def _mean_if_known(per_slice: Floats) -> float | None:
+    return float(per_slice.mean()) if (per_slice > 0).all() else None
+
+
+def _create(identity: str, volume: Volume, pixels: dict[str, Any]) -> Series:
+    header = volume.header
+    scanner = protocols.scanner_named(header.scanner, simulated=header.simulated)
+    return Series.objects.create(
+        identity=identity,
+        uid=header.series_uid,
+        study_uid=header.study_uid,
+        protocol=protocols.protocol_named(header.protocol_name, scanner),
+        **pixels,
+    )
+
+
+def _arrive(upload: Upload, series: Series, outcome: Outcome) -> Series:
+    # A second attempt at an import finds its own work, and must not call that "already here".
+    Arrival.objects.get_or_create(upload=upload, series=series, defaults={"outcome": outcome})
+    if outcome != Outcome.KNOWN:
+        queue_survey(series)
+    return series
+
+
+def queue_survey(series: Series) -> None:
+    title, page = f"Examining {series}", series.get_absolute_url()
+    jobs.enqueue(survey_series, series.pk, title=title, page=page, simulated=series.simulated)
+
+
+def survey_series(subject: str, progress: jobs.Progress) -> None:
+    series = Series.objects.filter(pk=int(subject), surveyed_by_hand=False).first()
+    if series is None:
+        return
+    progress(0.2, "Looking for the phantom and its uniform sections")
+    found = survey(series.load(), [phantom.layout for phantom in Phantom.objects.all()])
+    with transaction.atomic():
+        # Slices or a user's correction may have come in meanwhile.
+        if Series.objects.filter(pk=series.pk, file=series.file, surveyed_by_hand=False).exists():
+            _keep_survey(series, found, by_hand=False)
+
+
+def _keep_survey(series: Series, found: Survey, *, by_hand: bool) -> None:
+    kind = Kind.PATIENT if found.is_patient else Kind.PHANTOM
+    change(series, kind=kind, survey_record=to_json(found), surveyed_by_hand=by_hand)
+
+
+@transaction.atomic
+def correct_survey(series: Series, corrected: Survey, *, file: str) -> None:
+    """Keep a user's correction, which was drawn on the slices in `file`."""
+    if not Series.objects.filter(pk=series.pk, file=file).exists():
+        raise UnusableInput("Slices were added to this series meanwhile. Reload it and try again.")
+    _keep_survey(series, corrected, by_hand=True)
+
+
+@transaction.atomic
+def reset_survey(series: Series) -> None:
+    change(series, survey_record=None, surveyed_by_hand=False)
+    queue_survey(series)
+
+
+def add_phantom(layout: Layout, source: Series) -> Phantom:
+    """Keep a user's layout, and look for it in its source and in every scan that is generic."""
+    with transaction.atomic():
+        phantom, created = Phantom.objects.get_or_create(
+            name=layout.name, defaults={"record": to_json(layout), "simulated": source.simulated}
+        )
+        if not created:
+            raise UnusableInput("There is a phantom of this name already.")
+        reset_survey(source)
+        _survey_again(GENERIC)
+    return phantom
+
+
+@transaction.atomic
+def delete_phantom(phantom: Phantom) -> None:
+    phantom.delete()
+    _survey_again(phantom.name)
+
+
+def _survey_again(phantom_name: str) -> None:
+    for series in Series.objects.filter(
+        kind=Kind.PHANTOM, surveyed_by_hand=False, survey_record__placement__phantom=phantom_name
+    ):
+        queue_survey(series)
+
+
+@transaction.atomic
+def change(series: Series, **values: Any) -> None:
+    """Set some of a series' fields, and have whatever depends on them brought up to date."""
+    before = Series.objects.select_related("protocol").get(pk=series.pk)
+    changed = {name: value for name, value in values.items() if getattr(before, name) != value}
+    if not changed:
+        return
+    if changed.get("protocol", before.protocol).simulated != before.simulated:
+        raise UnusableInput("Simulated and real scans cannot share a protocol.")
+    Series.objects.filter(pk=series.pk).update(**changed)
+    series.refresh_from_db()
+    if Kind.PHANTOM in (before.kind, series.kind):
+        for protocol in {before.protocol, series.protocol}:
+            protocols.revise(protocol)
+    series_changed.send(Series, series=series)
+
+
+def report_dose(series: Series, ctdivol_mgy: float | None, ctdi_phantom_cm: int | None) -> None:
+    """Note what a dose report says of the scan. It counts wherever the header is silent."""
+    change(series, reported_ctdivol_mgy=ctdivol_mgy, reported_ctdi_phantom_cm=ctdi_phantom_cm)
+
+
+def delete(series: Series) -> None:
+    """Delete a series and its pixels, unless a stored result rests on them."""
+    with transaction.atomic():
+        Job.objects.filter(page=series.get_absolute_url()).delete()
+        try:
+            series.delete()
+        except ProtectedError:
+            raise UnusableInput(
+                "Stored results rest on this series, so it is kept. Leave it out of curves instead."
+            ) from None
+        if series.kind == Kind.PHANTOM:
+            protocols.revise(series.protocol)
+    store.discard([series.file])

@@ -1,0 +1,17 @@
+"""How higher apps take part in an import. Their receivers may run twice for one event."""
+
+from django.dispatch import Signal
+
+from ml.formats.reading import Kind
+
+# The kinds of file, besides CT slices, that some app reads. An app adds its own in `ready()`.
+attachment_kinds: set[Kind] = set()
+
+# Sent by the import job once the series are stored and while the raw files still exist, outside
+# any transaction. Arguments: upload, inventory, series (a list). A receiver may add to
+# `inventory.skipped`, and returns None or lines for the upload's page: [{"text":, "page":}].
+upload_read = Signal()
+
+# Sent inside the transaction in which a series was examined (so `kind` is known), corrected or
+# given a dose. Receivers should only queue a job. Arguments: series.
+series_changed = Signal()

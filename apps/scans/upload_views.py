@@ -1,0 +1,53 @@
+from collections import defaultdict
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.core.views import page_of, refusal_as_message
+from apps.scans import uploads
+from apps.scans.models import Kind, Upload
+from ml.formats.sources import MAX_FILES, MAX_UNPACKED_BYTES
+
+LISTED_PER_REASON = 200
+UPLOADS = Upload.objects.select_related("user").prefetch_related(
+    "arrivals__series__protocol__scanner"
+)
+
+
+def upload_list(request: HttpRequest) -> HttpResponse:
+    page = page_of(request, UPLOADS.all(), rows_per_page=10)
+    context = {
+        "page": page,
+        "rows": [(upload, uploads.status(upload)) for upload in page],
+        "max_files": MAX_FILES,
+        "max_bytes": MAX_UNPACKED_BYTES,
+    }
+    return render(request, "scans/uploads.html", context)
+
+
+def upload_detail(request: HttpRequest, pk: UUID) -> HttpResponse:
+    upload = get_object_or_404(UPLOADS, pk=pk)
+    by_reason: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for item in upload.skipped:
+        by_reason[item["reason"]].append(item)
+    series = [arrival.series for arrival in upload.arrivals.all()]
+    context = {
+        "upload": upload,
+        "status": uploads.status(upload),
+        "failures": [job for job in uploads.open_jobs(upload) if not job.unfinished],
+        "protocols": list({each.protocol: 0 for each in series if each.kind == Kind.PHANTOM}),
+        "skipped": [(r, len(items), items[:LISTED_PER_REASON]) for r, items in by_reason.items()],
+    }
+    return render(request, "scans/upload.html", context)
+
+
+@require_POST
+def discard_upload(request: HttpRequest, pk: UUID) -> HttpResponse:
+    with refusal_as_message(request):
+        uploads.discard(get_object_or_404(Upload, pk=pk))
+        messages.success(request, "The upload and its files are deleted.")
+    return redirect("uploads")

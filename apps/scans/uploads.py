@@ -1,0 +1,141 @@
+"""An upload's life: receiving its files, importing their series, and deleting the raw files."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+from django.core.files.uploadedfile import UploadedFile
+
+from apps.accounts.models import User
+from apps.core import jobs
+from apps.core.models import Job, JobStatus
+from apps.scans import services, signals, staging
+from apps.scans.models import Upload
+from ml.formats.reading import read_paths
+from ml.formats.sources import GIB, MAX_UNPACKED_BYTES
+from ml.formats.volume import Skipped
+from ml.types import UnusableInput
+
+ABANDONED_AFTER = timedelta(days=1)
+
+# The file's number in the upload, the offset of this piece in the file, and the piece.
+Part = tuple[int, int, UploadedFile]
+
+
+def begin(user: User) -> Upload:
+    discard_abandoned()
+    return Upload.objects.create(user=user)
+
+
+def receive(upload: Upload, parts: Iterable[Part]) -> None:
+    if upload.finished_at:
+        raise UnusableInput("This upload is finished. Begin another for more files.")
+    for number, offset, part in parts:
+        if upload.size_bytes + (part.size or 0) > MAX_UNPACKED_BYTES:
+            raise UnusableInput(f"An upload holds up to {MAX_UNPACKED_BYTES // GIB} GiB. Split it.")
+        upload.size_bytes += staging.write_part(upload.folder, number, offset, part)
+    upload.save(update_fields=["size_bytes"])
+
+
+def finish(upload: Upload, *, files: int | None = None, size_bytes: int | None = None) -> None:
+    """Queue the import, provided that as much has arrived as the sender says it has sent."""
+    if upload.finished_at:
+        return
+    upload.files, upload.size_bytes = staging.received(upload.folder)
+    if not upload.files:
+        raise UnusableInput("The upload holds no files.")
+    if files not in (None, upload.files) or size_bytes not in (None, upload.size_bytes):
+        raise UnusableInput(
+            f"Only {upload.files} files with {upload.size_bytes} bytes have arrived. Send the rest."
+        )
+    upload.finished_at = timezone.now()
+    with transaction.atomic():
+        upload.save(update_fields=["files", "size_bytes", "finished_at"])
+        jobs.enqueue(import_upload, upload.pk, title=str(upload), page=upload.get_absolute_url())
+
+
+def import_upload(subject: str, progress: jobs.Progress) -> None:
+    upload = Upload.objects.get(pk=subject)
+    if not upload.imported_at:
+        _import(upload, progress)
+    staging.remove(upload.folder)
+
+
+def _import(upload: Upload, progress: jobs.Progress) -> None:
+    progress(0.02, "Reading headers")
+    stored = []
+    with read_paths([upload.folder], attachments=signals.attachment_kinds) as inventory:
+        for done, found in enumerate(inventory.series):
+            count = len(inventory.series)
+            progress(0.1 + 0.9 * done / count, f"Reading series {done + 1} of {count}")
+            try:
+                stored.append(services.store_volume(found.load(), upload))
+            except UnusableInput as error:
+                inventory.skipped.append(Skipped(found.path, str(error)))
+        replies = signals.upload_read.send(
+            Upload, upload=upload, inventory=inventory, series=stored
+        )
+        upload.notes = [note for _, notes in replies for note in notes or ()]
+        upload.skipped = staging.without_names(upload.folder, inventory.skipped)
+    upload.imported_at = timezone.now()
+    upload.save(update_fields=["notes", "skipped", "imported_at"])
+
+
+def load_demo() -> None:
+    """Queue the demo, unless it is here already."""
+    with transaction.atomic():
+        upload, created = Upload.objects.get_or_create(
+            demo=True, defaults={"finished_at": timezone.now()}
+        )
+        if created:
+            page = upload.get_absolute_url()
+            jobs.enqueue(
+                import_demo, upload.pk, title="Loading the demo", page=page, simulated=True
+            )
+
+
+def import_demo(subject: str, progress: jobs.Progress) -> None:
+    """Simulate DICOM files, and import them like anyone's."""
+    from ml.simulation.demo import write_demo  # only the demo needs the simulator
+
+    upload = Upload.objects.get(pk=subject)
+    if not upload.imported_at:
+        progress(0, "Simulating scans")
+        paths = write_demo(upload.folder)
+        upload.files, upload.size_bytes = len(paths), sum(path.stat().st_size for path in paths)
+        upload.save(update_fields=["files", "size_bytes"])
+    import_upload(subject, progress)
+
+
+def open_jobs(upload: Upload) -> list[Job]:
+    """Everything that stands between the upload and its results."""
+    series = [arrival.series for arrival in upload.arrivals.all()]
+    subjects = (upload, *series, *(each.protocol for each in series))
+    return jobs.open_on(subject.get_absolute_url() for subject in subjects)
+
+
+def status(upload: Upload) -> str:
+    if not upload.finished_at:
+        return "receiving"
+    waits = open_jobs(upload)
+    if any(job.unfinished for job in waits):
+        return "analyzing" if upload.imported_at else "importing"
+    return "failed" if waits else "done"
+
+
+def discard(upload: Upload) -> None:
+    """Delete an upload that was never imported, with its raw files."""
+    with transaction.atomic():
+        own_jobs = Job.objects.filter(page=upload.get_absolute_url())
+        if own_jobs.exclude(status=JobStatus.FAILED).exists():
+            raise UnusableInput("Only an unfinished or failed upload can be discarded.")
+        own_jobs.delete()
+        Upload.objects.filter(pk=upload.pk).delete()
+    staging.remove(upload.folder)
+
+
+def discard_abandoned() -> None:
+    old = timezone.now() - ABANDONED_AFTER
+    for upload in Upload.objects.filter(finished_at=None, created_at__lt=old):
+        discard(upload)

@@ -1,0 +1,93 @@
+import re
+
+from django.contrib import messages
+from django.db import transaction
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import require_POST
+
+from apps.core import jobs
+from apps.core.views import page_of, refusal_as_message
+from apps.protocols.models import Protocol
+from apps.scans import services, viewer
+from apps.scans.forms import CorrectionForm, SeriesForm
+from apps.scans.models import Kind, Series
+
+SERIES = Series.objects.select_related("protocol__scanner")
+
+
+def series_list(request: HttpRequest) -> HttpResponse:
+    found = SERIES.all()
+    for word in request.GET.get("q", "").split()[:10]:
+        found = found.filter(
+            Q(header_fields__description__icontains=word)
+            | Q(header_fields__kernel__icontains=word)
+            | Q(protocol__name__icontains=word)
+            | Q(protocol__scanner__name__icontains=word)
+            | Q(uid=word)
+        )
+    return render(request, "scans/series_list.html", {"page": page_of(request, found)})
+
+
+def series_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    # The form writes what was typed into its instance, which the page must not show as saved.
+    series, edited = get_object_or_404(SERIES, pk=pk), SERIES.get(pk=pk)
+    form = SeriesForm(request.POST if request.method == "POST" else None, instance=edited)
+    if form.is_valid():
+        services.change(series, **form.changes())
+        messages.success(request, "Saved.")
+        return redirect(series)
+    context = {
+        "series": series,
+        "survey": series.survey,
+        "form": form,
+        "viewer": viewer.facts(series),
+        "open_jobs": jobs.open_on([series.get_absolute_url(), series.protocol.get_absolute_url()]),
+    }
+    return render(request, "scans/series.html", context)
+
+
+@cache_control(private=True, max_age=600)
+def pixels(request: HttpRequest, pk: int) -> HttpResponse:
+    """`?slices=FIRST-LAST`, counted from 0: their mean in HU, as little-endian 16-bit integers."""
+    series = get_object_or_404(Series, pk=pk)
+    match = re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", request.GET.get("slices", ""))
+    # `file` keeps a page from showing new slices under the numbers of the old ones.
+    if match is None or request.GET.get("file", series.file) != series.file:
+        raise Http404
+    first, last = int(match[1]), int(match[2])
+    if not first <= last < min(series.slices, first + viewer.MOST_AVERAGED):
+        raise Http404
+    return HttpResponse(viewer.pixels(series, first, last), "application/octet-stream")
+
+
+@require_POST
+def delete_series(request: HttpRequest, pk: int) -> HttpResponse:
+    series = get_object_or_404(SERIES, pk=pk)
+    with refusal_as_message(request):
+        services.delete(series)
+        messages.success(request, "The series is deleted.")
+        return redirect("series-list")
+    return redirect("series", pk)
+
+
+def protocol_series(request: HttpRequest, pk: int) -> HttpResponse:
+    """One table in which to complete and regroup all of a protocol's phantom series."""
+    protocol = get_object_or_404(Protocol, pk=pk)
+    page = page_of(request, protocol.series.filter(kind=Kind.PHANTOM).order_by("id"))
+    # A series that arrived after the page was drawn has no row in what is sent back.
+    sent = request.POST.getlist("series")
+    forms = [
+        CorrectionForm(request.POST if str(s.pk) in sent else None, instance=s, prefix=str(s.pk))
+        for s in page
+    ]
+    bound = [form for form in forms if form.is_bound]
+    if bound and not any(form.errors for form in bound):
+        with transaction.atomic():
+            for form in bound:
+                services.change(form.instance, **form.changes())
+        return redirect(protocol)
+    context = {"protocol": protocol, "heading": "Series", "forms": forms, "page": page}
+    return render(request, "scans/protocol_series.html", context)

@@ -1,0 +1,74 @@
+"""Small simulated scans, and ways to get them into the site."""
+
+import io
+import zipfile
+from dataclasses import replace
+
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from apps.core import jobs
+from apps.core.models import Job
+from ml.simulation.dicom import write_series
+from ml.simulation.scans import Scanner, Shape, scan, simulated_header
+
+SMALL = Scanner(matrix=192, pixel_mm=1.0, ttf50_per_mm=0.3, nps_width_per_mm=0.18)
+WATER = (Shape(170, 170, 1000),)
+LADDER_MGY = (2, 4, 8, 16)
+
+
+def write_scan(folder, ctdivol_mgy=8.0, *, seed=1, slices=8, states_dose=True, **header):
+    """A water phantom as DICOM files. `header` overrides the fields of its SeriesHeader."""
+    labels = {"description": f"Water {seed}", "reconstruction": "linear"} | header
+    header = replace(simulated_header(f"2.25.{seed}", SMALL), **labels)
+    volume = scan([(WATER, slices)], SMALL, ctdivol_mgy=ctdivol_mgy, seed=seed, header=header)
+    if not states_dose:
+        volume = replace(volume, ctdivol_mgy=volume.ctdivol_mgy * float("nan"))
+    return write_series(volume, folder / f"scan-{seed}")
+
+
+def write_ladder(folder, doses_mgy=LADDER_MGY, *, first_seed=1, **options):
+    return [
+        path
+        for seed, dose in enumerate(doses_mgy, first_seed)
+        for path in write_scan(folder, dose, seed=seed, **options)
+    ]
+
+
+def zipped(members, name="scans.zip"):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for member, data in members.items():
+            archive.writestr(member, data)
+    return SimpleUploadedFile(name, content.getvalue())
+
+
+def work(*, may_fail=False):
+    """Do what a worker would, until no job is waiting."""
+    while job := Job.objects.filter(status="queued").order_by("id").first():
+        jobs.run(job.pk, "tests")
+        job.refresh_from_db()
+        assert may_fail or job.status == "done", job.error
+
+
+def send(api, files):
+    """Upload paths or files without processing them, and return the upload's address."""
+    parts = [
+        file if hasattr(file, "read") else SimpleUploadedFile(file.name, file.read_bytes())
+        for file in files
+    ]
+    response = api.post("/api/uploads/", {"files": parts}, format="multipart")
+    assert response.status_code == 201, response.text
+    return f"/api/uploads/{response.json()['id']}/"
+
+
+def upload(api, files):
+    """Upload and process paths or files, and return what REST then says of the upload."""
+    address = send(api, files)
+    work()
+    return api.get(address).json()
+
+
+def listed(api, name, **query):
+    response = api.get(f"/api/{name}/", query)
+    assert response.status_code == 200, response.text
+    return response.json()["results"]
