@@ -221,6 +221,6 @@ def _settings(volume: Volume, task: Task, observer: str) -> dict[str, str]:
         "Insert regions": f"{inserts.REGION_SHARE:.0%} of the diameter; background "
         "{:g} to {:g} mm beyond the edge".format(*inserts.BACKGROUND_RING_MM),
         "d′": f"{task.diameter_mm:g} mm, {task.contrast_hu:g} HU disc; {model.label}, "
-        f"efficiency {model.efficiency:g}",
+        f"efficiency {model.efficiency:g}" + ", by the matched filter" * bool(model.weights),
         "Method version": METHOD_VERSION,
     }

@@ -53,6 +53,8 @@ class Measurement:
     heavy_tails: float  # above 1 where noise is not Gaussian; d' is already divided by it
     rods: tuple[RodResult, ...] = ()
     rod_ratio: Estimate | None = None  # real over inserted response for this task
+    rotation_mas: float | None = None  # tube current times rotation time, over these slices
+    inserts: tuple[Insert, ...] = ()  # of the modules of this size and exposure
     method_version: str = METHOD_VERSION
 
     @property
@@ -91,15 +93,20 @@ class Examination:
         task, model = task or Task(), find_observer(observer)
         noise, edge = self.noise, self.edge(task.contrast_hu)
         detection = detect_inserted(noise, edge, task, model)
+        if model.weights:
+            from ml.observers.cnn.detection import detect_with_network  # imports torch
+
+            detection = detect_with_network(noise, edge, task, model, detection)
         rods = [r for images in self.rod_images for r in measure_rods(images, noise, edge, model)]
         signal = blurred_disc(noise, task.diameter_mm, lesion_ttf(edge))
         template = model.template(noise, signal, task.diameter_mm)
+        mas = float(self.volume.rotation_mas[list(self.section.slices)].mean())
         return Measurement(
             section=self.section,
             task=task,
             observer=model.name,
             efficiency=model.efficiency,
-            log_efficiency_sd=model.log_efficiency_sd,
+            log_efficiency_sd=model.log_efficiency_sd_at(task.diameter_mm),
             noise_hu=noise.sd_hu,
             slice_correlation=noise.slice_correlation,
             nps=self.nps,
@@ -110,6 +117,8 @@ class Examination:
             counted_lauc=detection.counted_lauc,
             heavy_tails=detection.heavy_tails,
             rods=tuple(rods),
+            rotation_mas=mas if mas > 0 else None,
+            inserts=tuple(insert for _, _, insert in self.inserts),
             rod_ratio=task_ratio(rods, task, blur_sensitivity(noise, signal, template)),
         )
 

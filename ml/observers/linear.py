@@ -1,17 +1,20 @@
 """Linear observers, each a filter in the frequency domain."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy.special import eval_laguerre
 
+from ml.observers.cnn import SHIPPED_WEIGHTS
 from ml.quality.noise import Noise
 from ml.types import Floats, UnusableInput
 
 # Until a site has its own reader study, efficiency is this uncertain. It is a judgment.
 LOG_EFFICIENCY_SD = 0.15
 EYE_PEAK_PER_MM = 0.46  # 4 cycles a degree, for a 380 mm field shown 305 mm wide at 400 mm
+SIZES_LIKE_A_STUDY = 1.3  # a calibration speaks for diameters within this factor of its own
 
 Channels = Callable[[Noise, float], Floats]
 
@@ -52,6 +55,15 @@ class Observer:
     channels: Channels | None = None
     eye_filter: bool = False
     log_efficiency_sd: float = LOG_EFFICIENCY_SD
+    weights: Path | None = None  # of a CNN, whose `template` is the filter that it is held against
+    calibrated_mm: tuple[float, float] | None = None  # the diameters of a site's reader study
+    simulated: bool = False  # learned from simulated scans, and so kept to those
+
+    def log_efficiency_sd_at(self, diameter_mm: float) -> float:
+        low, high = self.calibrated_mm or (diameter_mm, diameter_mm)
+        if low / SIZES_LIKE_A_STUDY <= diameter_mm <= high * SIZES_LIKE_A_STUDY:
+            return self.log_efficiency_sd
+        return max(self.log_efficiency_sd, LOG_EFFICIENCY_SD)
 
     def template(
         self, noise: Noise, signal: Floats, diameter_mm: float, *, training: slice = slice(None)
@@ -88,9 +100,25 @@ OBSERVERS = {
     )
 }
 DEFAULT_OBSERVER = "npw"
+OBSERVERS |= {
+    name: Observer(
+        name,
+        f"{label} (CNN, model-labelled)",
+        OBSERVERS["npw"].efficiency,
+        weights=SHIPPED_WEIGHTS / f"{name}.safetensors",
+    )
+    for name, label in (("unet", "UNet"), ("mobilenet", "MobileNetV2"))
+}
+# A site adds a function that lists the observers that have learned from its readers.
+LEARNED_OBSERVERS: list[Callable[[], Iterable[Observer]]] = []
+
+
+def all_observers() -> dict[str, Observer]:
+    return OBSERVERS | {each.name: each for listed in LEARNED_OBSERVERS for each in listed()}
 
 
 def find_observer(name: str) -> Observer:
-    if name not in OBSERVERS:
-        raise UnusableInput(f"There is no observer '{name}'. Choose from {', '.join(OBSERVERS)}.")
-    return OBSERVERS[name]
+    known = OBSERVERS if name in OBSERVERS else all_observers()
+    if name not in known:
+        raise UnusableInput(f"There is no observer '{name}'. Choose from {', '.join(known)}.")
+    return known[name]

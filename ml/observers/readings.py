@@ -1,0 +1,104 @@
+"""What a person or a model says of each case, and how a linear observer comes to say it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import fft
+
+from ml.observers.cases import CANVAS, KERNEL_REACH, CaseMaker, Cases, Rows, turned
+from ml.observers.inserted import detect_inserted
+from ml.observers.linear import Observer
+from ml.observers.search import SearchCurve
+from ml.observers.task import FIELD_MM
+from ml.stats.lroc import area_under_curve
+from ml.types import Floats, Ints
+
+TOP_SCORE = 3
+RESPONSE_SD_PER_SCORE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Readings(Rows):
+    rating: Floats  # on the scale of scores, 0 to 3; a model's is neither rounded nor bounded
+    mark_mm: Floats  # NaN where a person marked nothing
+
+    @property
+    def score(self) -> Ints:
+        return np.clip(np.rint(self.rating), 0, TOP_SCORE).astype(int)
+
+    def as_person(self) -> "Readings":
+        """Whole scores, and no mark with a score of 0."""
+        score = self.score
+        return Readings(score.astype(float), np.where(score[:, None] > 0, self.mark_mm, np.nan))
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """A linear observer, set up for one task in one section."""
+
+    kernel: Floats
+    d_prime: float  # at an efficiency of 1
+    search: SearchCurve
+
+    def lauc(self, efficiency: float) -> float:
+        return float(self.search.lauc(efficiency**0.5 * self.d_prime))
+
+
+def linear_filter(maker: CaseMaker, observer: Observer) -> Filter:
+    detection = detect_inserted(
+        maker.noise, maker.edge, maker.task, replace(observer, efficiency=1)
+    )
+    return Filter(maker.kernel(observer), math.exp(detection.log_d_prime.value), detection.search)
+
+
+def counted_lauc(cases: Cases, readings: Readings) -> float:
+    lesion, found = cases.has_lesion, cases.localizes(readings.mark_mm)
+    return area_under_curve(readings.rating[~lesion], readings.rating[lesion], found[lesion]).value
+
+
+def rating_maps(images: Floats, cases: Cases, kernel: Floats) -> Floats:
+    """A linear observer's rating of every place on each canvas."""
+    shape = (CANVAS + KERNEL_REACH,) * 2
+    kept = slice(KERNEL_REACH, None)
+    response = fft.irfft2(fft.rfft2(images, shape) * fft.rfft2(kernel, shape))[:, kept, kept]
+    # About the median of the highest peak in an empty field: half of those score 0.
+    typical = np.sqrt(10.7 - 3.4 * np.log(cases.diameter_mm / 4)).astype(np.float32)
+    return 0.5 + (response - typical[:, None, None]) / RESPONSE_SD_PER_SCORE
+
+
+def highest_places(maps: Floats, side: Ints) -> Readings:
+    """The peak of each map within its field."""
+    outside = np.arange(CANVAS) >= side[:, None]
+    flat = np.where(outside[:, None] | outside[..., None], -np.inf, maps).reshape(len(maps), -1)
+    row, column = np.divmod(flat.argmax(axis=1), CANVAS)
+    mark_mm = (np.column_stack([column, row]) + 0.5) * (FIELD_MM / side[:, None])
+    return Readings(flat.max(axis=1).astype(float), mark_mm)
+
+
+def read_linear(cases: Cases, kernel: Floats, efficiency: float) -> Readings:
+    return highest_places(rating_maps(cases.images(efficiency), cases, kernel), cases.side)
+
+
+def shuffled_noise(cases: Cases, rng: np.random.Generator) -> Floats:
+    """For each case of one task and section, another one's noise, turned at random."""
+    side, noise = int(cases.side[0]), np.zeros_like(cases.noise)
+    others = (np.arange(len(cases)) + rng.integers(1, len(cases), len(cases))) % len(cases)
+    for field, other in zip(noise, others, strict=True):
+        field[:side, :side] = turned(cases.noise[other, :side, :side], int(rng.integers(8)))
+    return noise
+
+
+def simulate_reader(
+    cases: Cases, kernel: Floats, efficiency: float, rng: np.random.Generator
+) -> Readings:
+    """A simulated person, for cases of one task and section and an efficiency of at most 1.
+
+    Their internal noise is their own, so two of them disagree as people do. They give whole scores
+    and click a little beside the place that they mean.
+    """
+    internal = shuffled_noise(cases, rng) * rng.choice(np.array([-1, 1], "f4"), (len(cases), 1, 1))
+    images = efficiency**0.5 * cases.images() + (1 - efficiency) ** 0.5 * internal
+    meant = highest_places(rating_maps(images, cases, kernel), cases.side)
+    click_mm = np.clip(rng.normal(meant.mark_mm, 0.25), 0, FIELD_MM)
+    return Readings(meant.rating, click_mm).as_person()

@@ -1,0 +1,1 @@
+"""Reader studies: their cases, their analysis, and observers that learn from them."""
