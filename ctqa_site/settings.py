@@ -51,6 +51,8 @@ INSTALLED_APPS = [
     "apps.protocols",
     "apps.scans",
     "apps.detectability",
+    "apps.readers",
+    "apps.doses",
 ]
 
 MIDDLEWARE = [

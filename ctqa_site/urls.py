@@ -6,7 +6,9 @@ from rest_framework.routers import DefaultRouter
 
 from apps.core import api as core
 from apps.detectability import api as detectability
+from apps.doses import api as doses
 from apps.protocols import api as protocols
+from apps.readers import api as readers
 from apps.scans import api as scans
 from apps.scans.upload_api import UploadViewSet
 
@@ -24,6 +26,12 @@ router.register("curves", detectability.CurveViewSet)
 router.register("recommendations", detectability.RecommendationViewSet, "recommendation")
 router.register("image-quality", detectability.QualityViewSet)
 router.register("trends", detectability.TrendViewSet, "trend")
+router.register("exams", doses.ExamViewSet)
+router.register("events", doses.EventViewSet)
+router.register("protocol-doses", doses.ProtocolDosesViewSet, "protocol-doses")
+router.register("dose-models", doses.DoseModelViewSet, "dose-model")
+router.register("studies", readers.StudyViewSet)
+router.register("observer-versions", readers.ObserverVersionViewSet)
 
 urlpatterns = [
     path("", include("apps.accounts.urls")),
@@ -31,6 +39,8 @@ urlpatterns = [
     path("", include("apps.protocols.urls")),
     path("", include("apps.scans.urls")),
     path("", include("apps.detectability.urls")),
+    path("", include("apps.doses.urls")),
+    path("", include("apps.readers.urls")),
     path("api/", include((router.urls, "api"))),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     # The split view has no inline script, which the content security policy would block.

@@ -44,9 +44,12 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     if origin in (Union, UnionType):
         (present,) = (_reader(option) for option in arguments if option is not NoneType)
         return lambda data: None if data is None else present(data)
-    if origin is tuple:  # every tuple in a record holds one type
+    if origin in (tuple, list):  # every tuple in a record holds one type
         each = _reader(arguments[0])
-        return lambda data: tuple(map(each, data))
+        return lambda data: origin(map(each, data))
+    if origin is dict:
+        each = _reader(arguments[1])
+        return lambda data: {key: each(item) for key, item in data.items()}
     if hasattr(kind, "_make"):  # a named tuple of numbers
         return lambda data: kind._make(map(float, data))
     return float if kind is float else lambda data: data

@@ -68,7 +68,7 @@ def _outlines(inventory: Inventory, scans: Sequence[Scan]) -> list[Outline]:
     outlines = []
     for source, found in read_outlines(inventory).items():
         try:
-            placed = place_outlines(found, scans)
+            placed = place_outlines(found, [(scan.header, scan.grid_mm) for scan in scans])
             if not any(belongs_to(outline, scan) for outline in placed for scan in scans):
                 raise UnusableInput("These outlines were drawn on none of the CT series.")
             outlines += placed

@@ -8,12 +8,11 @@ import numpy as np
 from ml.dose.acquisitions import Acquisition
 from ml.dose.models import DoseModel, Subject
 from ml.dose.ranges import End, OrganRange, belongs_to, landmark_range, outline_range, pooled
-from ml.dose.regional import OrganDose, organ_dose
+from ml.dose.regional import HEAD_EXAM, OrganDose, organ_dose
 from ml.formats.organs import ORGANS, Organ
 from ml.formats.outlines import Outline
 from ml.types import Interval
 
-_HEAD = "This is a head exam. The model covers only the chest and the abdomen."
 _NO_LANDMARK = (
     "The scan shows no landmark (lung edge, diaphragm, iliac crest) that places this organ. "
     "If the whole organ is in it, set the range or add an outline."
@@ -46,7 +45,7 @@ def exam_organs(
                 span = OrganRange(End(ranges_mm[organ][0]), End(ranges_mm[organ][1]), "user")
             if acquisition.head or span is None:
                 doses.append(
-                    OrganDose(organ=organ, reason=_HEAD if acquisition.head else _NO_LANDMARK)
+                    OrganDose(organ=organ, reason=HEAD_EXAM if acquisition.head else _NO_LANDMARK)
                 )
                 continue
             dose = organ_dose(organ, span, acquisition, model, subject)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from ml.dose.landmarks import Anatomy, Landmark
 from ml.dose.scans import Scan
 from ml.formats.organs import PAIRED, Organ
-from ml.formats.outlines import Outline
+from ml.formats.outlines import Grid, Outline
+from ml.formats.volume import SeriesHeader
 from ml.types import UnusableInput
 
 # For the lower and the upper end: landmark -> (offset toward the head, SD), in mm for an adult.
@@ -106,11 +107,13 @@ def outline_range(organ: Organ, outlines: Sequence[Outline]) -> OrganRange | Non
     )
 
 
-def place_outlines(outlines: Sequence[Outline], scans: Sequence[Scan]) -> list[Outline]:
+def place_outlines(
+    outlines: Sequence[Outline], series: Sequence[tuple[SeriesHeader, Grid]]
+) -> list[Outline]:
     """One file's outlines, tied to a study. A NIfTI grid must fit exactly one of these studies."""
     if not outlines[0].grid_mm:
         return list(outlines)
-    studies = {scan.header.study_uid for scan in scans if belongs_to(outlines[0], scan)}
+    studies = {h.study_uid for h, grid in series if _same_grid(outlines[0].grid_mm, grid, h)}
     if len(studies) != 1:
         raise UnusableInput(
             "The label map's grid fits several exams. Give it together with its own exam only."
@@ -123,9 +126,13 @@ def place_outlines(outlines: Sequence[Outline], scans: Sequence[Scan]) -> list[O
 def belongs_to(outline: Outline, scan: Scan) -> bool:
     """Whether the outline was drawn in this scan's coordinates."""
     if outline.grid_mm:
-        slack_mm = max(_SAME_GRID_MM, scan.header.thickness_mm or 0)
-        close = (abs(a - b) <= slack_mm for a, b in zip(outline.grid_mm, scan.grid_mm, strict=True))
-        return all(close) and outline.study_uid in ("", scan.header.study_uid)
+        in_study = outline.study_uid == scan.header.study_uid
+        return in_study and _same_grid(outline.grid_mm, scan.grid_mm, scan.header)
     if outline.frame_uid and scan.header.frame_uid:
         return outline.frame_uid == scan.header.frame_uid
     return bool(outline.study_uid) and outline.study_uid == scan.header.study_uid
+
+
+def _same_grid(a: Grid, b: Grid, header: SeriesHeader) -> bool:
+    slack_mm = max(_SAME_GRID_MM, header.thickness_mm or 0)
+    return all(abs(one - other) <= slack_mm for one, other in zip(a, b, strict=True))

@@ -16,6 +16,7 @@ from ml.types import Floats, Interval, UnusableInput
 
 NO_CTDIVOL = "The scan states no CTDIvol. Add its dose report, or enter the value."
 NO_PHANTOM = "The scan does not say which CTDI phantom its CTDIvol is for. State 16 or 32 cm."
+HEAD_EXAM = "This is a head exam. The model covers only the chest and the abdomen."
 TOO_CUT = "The field of view cuts off too much of the body. Use a wider reconstruction."
 _MAX_GAP_MM = 40
 _MAX_UNKNOWN_SHARE = 0.3  # of the organ's length
@@ -80,9 +81,13 @@ def organ_dose(
 def _check_exposure(acquisition: Acquisition) -> None:
     if acquisition.ctdivol_source is None:
         raise UnusableInput(NO_CTDIVOL)
-    if acquisition.ctdi_phantom_cm is None:
+    check_body_phantom(acquisition.ctdi_phantom_cm)
+
+
+def check_body_phantom(ctdi_phantom_cm: int | None) -> None:
+    if ctdi_phantom_cm is None:
         raise UnusableInput(NO_PHANTOM)
-    if acquisition.ctdi_phantom_cm != 32:
+    if ctdi_phantom_cm != 32:
         raise UnusableInput("The model needs CTDIvol for the 32 cm phantom, not the 16 cm one.")
 
 

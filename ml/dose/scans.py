@@ -7,6 +7,7 @@ import numpy as np
 
 from ml.dose.landmarks import Anatomy, find_anatomy, spaced_out
 from ml.dose.sections import sections
+from ml.formats.outlines import Grid
 from ml.formats.shrinking import shrink_volume
 from ml.formats.stacking import SAME_POSITION_MM
 from ml.formats.volume import SeriesHeader, Volume
@@ -33,7 +34,7 @@ class Scan:
     event_uids: list[str]
     acquisition_numbers: list[float]  # each once
     acquired_s: tuple[float, float] | None
-    grid_mm: tuple[float, float, float, float]  # of the series: center x and y, ends in z
+    grid_mm: Grid  # of the whole series
     anatomy: Anatomy
 
 
@@ -95,9 +96,13 @@ def _measure(volume: Volume, indices: Ints) -> Scan:
         event_uids=[volume.event_uids[i] if volume.event_uids else "" for i in indices],
         acquisition_numbers=sorted({number for number in numbers if number is not None}),
         acquired_s=(min(times), max(times)) if times else None,
-        grid_mm=(*volume.center_mm, float(volume.z_mm.min()), float(volume.z_mm.max())),
+        grid_mm=grid_of(volume),
         anatomy=find_anatomy(kept, z_mm[picks], volume.pixel_mm),
     )
+
+
+def grid_of(volume: Volume) -> Grid:
+    return (*volume.center_mm, float(volume.z_mm.min()), float(volume.z_mm.max()))
 
 
 def as_profile(values: Floats) -> Profile:

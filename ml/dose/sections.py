@@ -46,7 +46,7 @@ def sections(volume: Volume) -> Iterator[Section]:
 
 def _section(image: Floats, field: Field, pixel_mm: float) -> Section:
     solid = image > BODY_THRESHOLD_HU
-    sealed_px = field.seal(image, solid)
+    field.seal(image, solid)
     smallest_px = _MIN_BODY_CM2 * 100 / pixel_mm**2
     parts = [p for p in solid_parts(solid, pixel_mm) if cv2.contourArea(p) >= smallest_px]
     if not parts:
@@ -60,8 +60,9 @@ def _section(image: Floats, field: Field, pixel_mm: float) -> Section:
     visible_cm = water_equivalent_diameter(image, body, pixel_mm)
 
     cut = field.cut_points(parts[0])
+    through_lung = cut & (image[parts[0][:, 1], parts[0][:, 0]] <= BODY_THRESHOLD_HU)
     wed_cm: float | None = visible_cm
-    if cut.mean() > MAX_CUT_SHARE or min(sealed_px, cut.sum()) > MAX_OPEN_LUNG_SHARE * len(cut):
+    if cut.mean() > MAX_CUT_SHARE or through_lung.mean() > MAX_OPEN_LUNG_SHARE:
         wed_cm = None
     elif cut.any():
         missing_cm2 = missing_water_mm2(image, parts[0], cut, pixel_mm) / 100

@@ -9,6 +9,7 @@ from ml.types import Floats, Mask
 
 _MAX_THICKNESS_MM = 50
 _MIN_WING_MM = 25
+_CLEAR_AIR_HU = -920
 _HOLLOW_BELOW_HU = -750
 
 
@@ -57,6 +58,9 @@ def touching_table(hu: NDArray[np.int16], pixel_mm: float, *, prone: bool) -> Ma
     y = wings.argmax(axis=0)[x]
     open_above = ~fullest[y - 1, x]
     x, y = x[open_above], y[open_above]
+    # The wall under a lung that the field has cut open is thin too, but has no clear air above.
+    if not x.size or np.median(hu[:, ::down][:, (y - 2).clip(0), x]) > _CLEAR_AIR_HU:
+        return None
     middle = left + width / 2
     if min((x < middle).sum(), (x > middle).sum()) * pixel_mm < _MIN_WING_MM:
         return None

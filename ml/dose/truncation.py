@@ -42,21 +42,15 @@ class Field:
         self._rim = np.asarray(max(rims, key=len, default=[]), np.int32).reshape(-1, 2)
         self.edge[self._rim[:, 1], self._rim[:, 0]] = True
 
-    def seal(self, image: Floats, solid: Mask) -> int:
-        """Close `solid` where the field cuts right through the chest wall and opens a lung.
-
-        Returns how many pixels that took.
-        """
+    def seal(self, image: Floats, solid: Mask) -> None:
+        """Close `solid` where the field cuts right through the chest wall and opens a lung."""
         x, y = self._rim.T
         tissue = np.flatnonzero(image[y, x] > BODY_THRESHOLD_HU)
         gaps = np.diff(tissue, append=tissue[:1] + len(x)) - 1
-        sealed = 0
         for index in np.flatnonzero(gaps):
             at = (tissue[index] + np.arange(1, gaps[index] + 1)) % len(x)
             if np.count_nonzero(image[y[at], x[at]] > _LUNG_ABOVE_HU) > 0.7 * len(at):
                 solid[y[at], x[at]] = True
-                sealed += len(at)
-        return sealed
 
     def cut_points(self, outline: NDArray[np.int32]) -> Mask:
         cut = self.edge[outline[:, 1], outline[:, 0]]

@@ -19,6 +19,8 @@ MAX_OUTLINE_BYTES = GIB
 NO_ORGANS = "It outlines none of lungs, breasts, liver, spleen and kidneys under those names."
 _STRAY_GAP_MM = 25  # islands this far from the bulk of an organ are a segmenter's mistakes
 
+Grid = tuple[float, float, float, float]  # center x and y, then lowest and highest z
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outline:
@@ -32,8 +34,7 @@ class Outline:
     source: str
     frame_uid: str = ""
     study_uid: str = ""
-    # A NIfTI file has no UIDs, only its grid: center x and y, then lowest and highest z.
-    grid_mm: tuple[float, float, float, float] | None = None
+    grid_mm: Grid | None = None  # all that ties a NIfTI file, which has no UIDs, to its images
 
 
 def outline_of(name: str, z_mm: Floats, amount: Floats, **where: object) -> Outline | None:

@@ -17,7 +17,8 @@ def torso_slice(z_mm, scale=1.0, size=144):
     """A water ellipse of 340 x 240 mm with lungs over domes, and iliac wings."""
     y, x = (np.indices((size, size)) - (size - 1) / 2) * PIXEL_MM / scale
     z = z_mm / scale
-    hu = np.where((x / 170) ** 2 + (y / 120) ** 2 <= 1, 0.0, -1000)
+    tissue = 60 * (np.sin(x / 9) + np.sin(y / 7))  # water on average, but no phantom
+    hu = np.where((x / 170) ** 2 + (y / 120) ** 2 <= 1, tissue, -1000)
     radius = np.hypot((np.abs(x) - 80) / 55, (y - 10) / 80)
     roof = APEX_MM - 90 * radius**2
     floor = DOME_MM - (DOME_MM - BASE_MM) * radius**4

@@ -1,0 +1,1 @@
+"""Exams, dose events and organ doses."""

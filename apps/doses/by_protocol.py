@@ -1,0 +1,69 @@
+"""A protocol's SSDE and organ doses by patient size."""
+
+from typing import Any
+
+from apps.core.records import fingerprint, to_json
+from apps.detectability.recommendations import Recommendation, current_curves
+from apps.doses.dose_models import model_in_use
+from apps.doses.models import ProtocolDoses
+from apps.protocols.models import Protocol
+from apps.scans.models import Kind
+from ml.analysis.curves import same_curve_size
+from ml.dose.by_size import Setting, dose_at_size, median_by_size
+from ml.dose.models import Subject
+from ml.dose.scans import METHOD_VERSION
+from ml.formats.header import HEAD_WORDS
+
+
+def protocol_doses(protocol: Protocol) -> ProtocolDoses:
+    """The stored table for today's curves, exams and model. It is added when first asked for."""
+    model = model_in_use()
+    maker = protocol.series.values_list("header_fields__manufacturer", flat=True).first()
+    subject = Subject(manufacturer=str(maker or ""))
+    rows = sorted(_settings(protocol), key=lambda row: round(row[0].wed_cm, 1))
+    inputs_hash = fingerprint(rows, model, subject, METHOD_VERSION)
+    newest = ProtocolDoses.objects.filter(protocol=protocol).first()
+    if newest and newest.inputs_hash == inputs_hash:
+        return newest
+    sizes = [basis | to_json(dose_at_size(setting, model, subject)) for setting, basis in rows]
+    return ProtocolDoses.objects.create(
+        protocol=protocol, inputs_hash=inputs_hash, model=model.name, sizes=sizes
+    )
+
+
+def _settings(protocol: Protocol) -> list[tuple[Setting, dict[str, Any]]]:
+    head = bool(HEAD_WORDS.search(protocol.name))
+    blank: dict[str, Any] = {
+        "exams": None,
+        "curve": None,
+        "curve_name": None,
+        "task_confirmed": None,
+    }
+    rows: list[tuple[Setting, dict[str, Any]]] = []
+
+    entered: list[Setting] = []
+    for values in protocol.current_doses.values_list(*Setting._fields[:4]):  # the newest first
+        dose = Setting._make((*values, head))
+        if not any(
+            (newer.kvp, newer.ctdi_phantom_cm) == (dose.kvp, dose.ctdi_phantom_cm)
+            and same_curve_size(newer.wed_cm, dose.wed_cm)
+            for newer in entered
+        ):
+            entered.append(dose)
+    rows += [(setting, blank | {"basis": "entered"}) for setting in entered]
+
+    exams = protocol.exams.filter(estimate__setting__isnull=False)
+    exams = exams.exclude(parts__series__kind=Kind.PHANTOM)  # they are no part of a patient survey
+    settings = (
+        Setting._make(values or ()) for values in exams.values_list("estimate__setting", flat=True)
+    )
+    rows += [(s, blank | {"basis": "exams", "exams": n}) for s, n in median_by_size(settings)]
+
+    for curve in current_curves().filter(analysis__protocol=protocol).defer("record"):
+        found, facts = Recommendation(curve), curve.summary
+        if found.recommended_mgy and facts["wed_cm"] and facts["ctdi_phantom_cm"]:
+            beam = (facts["wed_cm"], facts["kvp"], facts["ctdi_phantom_cm"])
+            basis = {"basis": "recommended", "curve": curve.pk, "curve_name": str(curve)}
+            basis["task_confirmed"] = found.task_confirmed
+            rows.append((Setting(*beam, found.recommended_mgy, head), blank | basis))
+    return rows

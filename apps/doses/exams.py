@@ -1,0 +1,263 @@
+"""Every write to an exam, and the job that keeps its doses in step with its inputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Q
+from django.urls import reverse
+
+from apps.accounts.models import User
+from apps.core import jobs, store
+from apps.core.models import Job
+from apps.core.records import fingerprint, from_json, to_json
+from apps.doses.dose_models import model_in_use, record_choice
+from apps.doses.models import Estimate, Event, Exam, Part, Picture, StoredOutline
+from apps.scans import services as scans
+from apps.scans.models import Kind, Series
+from ml.dose.acquisitions import Entered
+from ml.dose.by_size import Setting
+from ml.dose.exams import Choices, ExamDose, check_range, estimate_exam, exam_key
+from ml.dose.picture import coronal_png
+from ml.dose.ranges import belongs_to
+from ml.dose.scans import METHOD_VERSION, Scan, measure_scans
+from ml.formats.events import DoseEvent
+from ml.formats.outlines import Outline
+
+
+def follow_series(series: Series, **_: Any) -> None:
+    """Put a patient's series into its exam, and take out one that proves to be a phantom."""
+    if series.kind == Kind.PATIENT or Part.objects.filter(series=series, by_hand=True).exists():
+        _join(series)
+    else:
+        Part.objects.filter(series=series).delete()
+
+
+@transaction.atomic
+def adopt(series: Series) -> Exam:
+    """Estimate doses for a series taken for a phantom, as an anthropomorphic one may be."""
+    exam = _join(series)
+    Part.objects.filter(series=series).update(by_hand=True)
+    return exam
+
+
+def _join(series: Series) -> Exam:
+    exam, _created = Exam.objects.get_or_create(
+        key=exam_key(series.header),
+        simulated=series.simulated,
+        defaults={
+            "study_uid": series.study_uid,
+            "protocol": series.protocol,
+            "acquired_on": series.header.acquired_on,
+        },
+    )
+    Part.objects.get_or_create(series=series, defaults={"exam": exam})
+    revise(exam, page=series.get_absolute_url())
+    return exam
+
+
+def follow_deletion(instance: Part, **_: Any) -> None:
+    def tidy() -> None:
+        for exam in Exam.objects.filter(pk=instance.exam_id):
+            if exam.parts.exists():
+                revise(exam)
+            else:
+                _delete_remains(exam)
+
+    transaction.on_commit(tidy)
+
+
+@transaction.atomic
+def _delete_remains(exam: Exam) -> None:
+    Job.objects.filter(page=exam.get_absolute_url()).delete()
+    if exam.study_uid:
+        StoredOutline.objects.filter(study_uid=exam.study_uid).delete()
+    exam.delete()
+
+
+def delete(exam: Exam) -> None:
+    """Delete the exam's doses and its patient images. Dose events and phantom scans stay."""
+    pictures = list(Picture.objects.filter(part__exam=exam).values_list("file", flat=True))
+    for series in Series.objects.filter(part__exam=exam, kind=Kind.PATIENT):
+        scans.delete(series)
+    Part.objects.filter(exam_id=exam.pk).delete()
+    store.discard(pictures)
+
+
+@transaction.atomic
+def revise(exam: Exam, *, page: str = "", **values: Any) -> None:
+    """Withdraw the exam's doses and queue new ones. The job shows on `page`, or on the exam's."""
+    Exam.objects.filter(pk=exam.pk).update(revision=F("revision") + 1, estimate=None, **values)
+    jobs.enqueue(
+        estimate_job,
+        exam.pk,
+        title=f"Organ doses of exam {exam.pk}",
+        page=page or exam.get_absolute_url(),
+        simulated=exam.simulated,
+    )
+
+
+def correct(
+    exam: Exam, *, sex: str | None = None, ranges_mm: Mapping[str, Sequence[float] | None]
+) -> None:
+    """Set the sex and some organs' ranges. A range of None gives that organ back to CTQA."""
+    checked = {organ: span and check_range(*span) for organ, span in ranges_mm.items()}
+    with transaction.atomic():
+        exam.refresh_from_db()
+        merged = {organ: span for organ, span in (exam.ranges_mm | checked).items() if span}
+        revise(exam, sex=exam.sex if sex is None else sex, ranges_mm=merged)
+    settle(exam)
+
+
+def state_dose(exam: Exam, series_uids: Sequence[str], **entered: Any) -> None:
+    """Enter the CTDIvol or the CTDI phantom of one acquisition."""
+    with transaction.atomic():
+        for series in Series.objects.filter(part__exam=exam, uid__in=series_uids):
+            scans.change(series, **entered)
+    settle(exam)
+
+
+def settle(exam: Exam) -> None:
+    """Estimate at once where no pixels need reading. The queued job then finds nothing to do."""
+    exam.refresh_from_db()
+    parts = list(exam.parts.select_related("series"))
+    if parts and all(part.inputs_hash == _inputs_hash(part.series) for part in parts):
+        _estimate(exam, parts)
+        exam.refresh_from_db()
+
+
+@transaction.atomic
+def choose_model(name: str, user: User) -> None:
+    """Use this model for all exams, old and new. Their earlier doses stay on record."""
+    record_choice(name, user)
+    Exam.objects.update(revision=F("revision") + 1, estimate=None)
+    _queue_all()
+
+
+@transaction.atomic
+def renew_outdated() -> None:
+    outdated = Exam.objects.filter(estimate__method_version__lt=METHOD_VERSION)
+    if outdated.update(revision=F("revision") + 1, estimate=None):
+        _queue_all()
+
+
+def _queue_all() -> None:
+    jobs.enqueue(estimate_all, "", title="Updating the exams' doses", page=reverse("exams"))
+
+
+def estimate_all(subject: str, progress: jobs.Progress) -> None:
+    waiting = list(Exam.objects.filter(estimate=None).values_list("pk", flat=True))
+    for done, pk in enumerate(waiting):
+        progress(done / len(waiting), f"Exam {done + 1} of {len(waiting)}")
+        estimate_job(str(pk), lambda *_: None)
+
+
+def estimate_job(subject: str, progress: jobs.Progress) -> None:
+    # The revision is read first. Whatever changes later raises it and queues another job.
+    exam = Exam.objects.filter(pk=int(subject), estimate=None).first()
+    parts = list(exam.parts.select_related("series")) if exam else []
+    for done, part in enumerate(parts):
+        if part.inputs_hash != _inputs_hash(part.series):
+            progress(done / len(parts), f"Measuring series {done + 1} of {len(parts)}")
+            _measure(part)
+    if exam and parts:
+        _estimate(exam, parts)
+
+
+def _inputs_hash(series: Series) -> str:
+    return fingerprint(series.file, METHOD_VERSION)
+
+
+def _measure(part: Part) -> None:
+    volume = part.series.load()
+    measured = measure_scans(volume)
+    pictures = [
+        Picture(
+            part=part,
+            file=store.put(partial(Path.write_bytes, data=coronal_png(volume, scan)), ".png"),
+            frame_uid=volume.header.frame_uid,
+            center_x_mm=volume.center_mm[0],
+            width_mm=volume.hu.shape[2] * volume.pixel_mm,
+            low_z_mm=scan.z_mm[0],
+            high_z_mm=scan.z_mm[-1],
+        )
+        for scan in measured
+    ]
+    part.inputs_hash, part.record = _inputs_hash(part.series), to_json(measured)
+    with transaction.atomic():
+        if Part.objects.filter(pk=part.pk).update(inputs_hash=part.inputs_hash, record=part.record):
+            part.pictures.all().delete()
+            Picture.objects.bulk_create(pictures)
+
+
+def events_for(study_uid: str, event_uids: Iterable[str]) -> list[DoseEvent]:
+    """A study's events, and those that its images name even if a PACS has merged studies."""
+    named = Q(event_uid__in=set(event_uids))
+    rows = Event.objects.filter(named | Q(study_uid=study_uid) if study_uid else named)
+    return [row.event for row in rows.order_by("event_uid")]
+
+
+def _outlines(exam: Exam, measured: list[Scan]) -> list[Outline]:
+    frames = {scan.header.frame_uid for scan in measured} - {""}
+    rows = StoredOutline.objects.filter(Q(frame_uid__in=frames) | Q(study_uid=exam.study_uid))
+    fitting = [
+        (row.upload_id, outline)
+        for row in rows
+        for outline in [from_json(Outline, row.record)]
+        if any(belongs_to(outline, scan) for scan in measured)
+    ]
+    newest = {(outline.organ, outline.side): upload_id for upload_id, outline in fitting}
+    return [o for upload_id, o in fitting if newest[o.organ, o.side] == upload_id]
+
+
+def _estimate(exam: Exam, parts: list[Part]) -> None:
+    measured = [scan for part in parts for scan in part.scans]
+    events = events_for(exam.study_uid, (uid for scan in measured for uid in scan.event_uids))
+    outlines = _outlines(exam, measured)
+    choices = Choices(
+        model=model_in_use(),
+        entered={part.series.uid: _entered(part.series) for part in parts},
+        sex=exam.sex,  # type: ignore[arg-type]
+        ranges_mm={organ: tuple(span) for organ, span in exam.ranges_mm.items()},
+    )
+    result = estimate_exam(measured, events, outlines, choices)
+    inputs = to_json(
+        {
+            "series": [[part.series.uid, part.series.content_hash] for part in parts],
+            "events": events,
+            "outlines": outlines,
+            "choices": choices,
+        }
+    )
+    summary = to_json(result)
+    longest = next(p.series for p in parts if p.series.uid == result.acquisitions[0].series_uids[0])
+    with transaction.atomic(), suppress(Exam.DoesNotExist):
+        unchanged = Exam.objects.get(pk=exam.pk, revision=exam.revision)
+        unchanged.estimate, _ = Estimate.objects.get_or_create(
+            exam=exam,
+            inputs_hash=fingerprint(inputs, METHOD_VERSION),
+            defaults={
+                "inputs": inputs,
+                "method_version": METHOD_VERSION,
+                "slices": summary.pop("slices"),
+                "summary": summary,
+                "wed_cm": result.wed_cm,
+                "setting": _setting(result),
+            },
+        )
+        unchanged.protocol_id = longest.protocol_id
+        unchanged.save(update_fields=["estimate", "protocol"])
+
+
+def _entered(series: Series) -> Entered:
+    return Entered(series.entered_ctdivol_mgy, series.entered_ctdi_phantom_cm)  # type: ignore[arg-type]
+
+
+def _setting(result: ExamDose) -> Setting | None:
+    scan = result.acquisitions[0]
+    if not (scan.wed_cm and scan.ctdivol_mgy and scan.ctdi_phantom_cm):
+        return None
+    return Setting(scan.wed_cm, scan.kvp, scan.ctdi_phantom_cm, scan.ctdivol_mgy, scan.head)

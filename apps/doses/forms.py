@@ -1,0 +1,44 @@
+from django import forms
+
+from apps.core.fields import between
+from apps.doses.models import SEXES
+from apps.doses.serializers import MAX_SEED
+from apps.protocols.models import CTDI_PHANTOMS, CTDIVOL_LIMITS
+from ml.dose.models import DEFAULT_MODEL, TERMS
+from ml.formats.organs import ORGANS
+
+
+class RangeForm(forms.Form):
+    organ = forms.ChoiceField(choices=[(organ, organ) for organ in ORGANS])
+    low_mm = forms.FloatField(label="Lower end", validators=between(-1e5, 1e5))
+    high_mm = forms.FloatField(label="Upper end", validators=between(-1e5, 1e5))
+
+
+class SexForm(forms.Form):
+    sex = forms.ChoiceField(choices=(("", "As the header says"), *SEXES), required=False)
+
+
+class DoseForm(forms.Form):
+    entered_ctdivol_mgy = forms.FloatField(
+        label="CTDIvol (mGy)", required=False, validators=CTDIVOL_LIMITS
+    )
+    entered_ctdi_phantom_cm = forms.TypedChoiceField(
+        label="CTDI phantom",
+        choices=(("", "Not stated"), *CTDI_PHANTOMS),
+        coerce=int,
+        empty_value=None,
+        required=False,
+    )
+
+
+class RefitForm(forms.Form):
+    table = forms.FileField(label="Reference doses (CSV)")
+    label = forms.CharField(max_length=100, help_text="Such as the source and year of the doses.")
+    terms = forms.MultipleChoiceField(
+        label="Categorical terms",
+        choices=[(term, "GE" if term == "ge" else term.capitalize()) for term in TERMS],
+        initial=DEFAULT_MODEL.terms,
+        widget=forms.CheckboxSelectMultiple,
+        required=False,
+    )
+    seed = forms.IntegerField(label="Seed of the split", initial=0, min_value=0, max_value=MAX_SEED)

@@ -1,0 +1,178 @@
+from functools import cached_property
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+
+from apps.core.fields import StoredFileField
+from apps.core.models import Result
+from apps.core.records import from_json
+from apps.protocols.models import Protocol
+from apps.scans.models import Series
+from ml.dose.exams import ExamDose
+from ml.dose.models import DoseModel
+from ml.dose.scans import Scan
+from ml.formats.events import DoseEvent
+
+SEXES = (("F", "Female"), ("M", "Male"))
+
+
+class Event(models.Model):
+    """An irradiation event, with all that its reports have said of it."""
+
+    event_uid = models.CharField(max_length=200, unique=True)
+    study_uid = models.CharField(max_length=200, db_index=True)
+    simulated = models.BooleanField()
+    record = models.JSONField()
+
+    class Meta:
+        ordering = ("-id",)
+
+    def __str__(self) -> str:
+        return self.event_uid
+
+    @cached_property
+    def event(self) -> DoseEvent:
+        return from_json(DoseEvent, self.record)
+
+
+class StoredOutline(Result):
+    """How far an outlined organ reaches. For each organ, the newest upload's outlines count."""
+
+    upload_id = models.UUIDField()
+    study_uid = models.CharField(max_length=200, db_index=True)
+    frame_uid = models.CharField(max_length=200, db_index=True)
+    record = models.JSONField()
+
+    class Meta:
+        ordering = ("id",)
+
+
+class Exam(models.Model):
+    """The patient series of one study, and what people have added to them."""
+
+    key = models.CharField(max_length=300)
+    simulated = models.BooleanField()
+    study_uid = models.CharField(max_length=300, db_index=True)
+    protocol = models.ForeignKey(Protocol, models.CASCADE, related_name="exams")
+    acquired_on = models.CharField(max_length=10)
+    sex = models.CharField(max_length=1, blank=True, choices=SEXES)  # overrules the header
+    ranges_mm = models.JSONField(default=dict)  # by organ
+    # Rises with each change to the inputs, which also clears `estimate` until it is redone.
+    revision = models.PositiveIntegerField(default=0)
+    estimate = models.ForeignKey("Estimate", models.SET_NULL, null=True, related_name="+")
+
+    class Meta:
+        ordering = ("-id",)
+        constraints = (models.UniqueConstraint(fields=("key", "simulated"), name="one_exam"),)
+
+    def __str__(self) -> str:
+        return f"Exam {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("exam", args=(self.pk,))
+
+
+class Part(models.Model):
+    """A series of an exam, with the measurements of its present slices."""
+
+    exam = models.ForeignKey(Exam, models.CASCADE, related_name="parts")
+    series = models.OneToOneField(Series, models.CASCADE, related_name="part")
+    by_hand = models.BooleanField(default=False)  # a user asked for it, whatever it was taken for
+    inputs_hash = models.CharField(max_length=64, blank=True)  # blank until it is measured
+    record = models.JSONField(default=list)
+
+    class Meta:
+        ordering = ("id",)
+
+    def __str__(self) -> str:
+        return f"{self.series} of {self.exam}"
+
+    @property
+    def scans(self) -> list[Scan]:
+        return from_json(list[Scan], self.record)
+
+
+class Picture(models.Model):
+    """The coronal view of one pass."""
+
+    part = models.ForeignKey(Part, models.CASCADE, related_name="pictures")
+    file = StoredFileField()
+    frame_uid = models.CharField(max_length=200)
+    center_x_mm = models.FloatField()
+    width_mm = models.FloatField()
+    low_z_mm = models.FloatField()
+    high_z_mm = models.FloatField()
+
+    def __str__(self) -> str:
+        return self.file
+
+
+class Estimate(Result):
+    """An exam's doses from one state of its inputs."""
+
+    exam = models.ForeignKey(Exam, models.CASCADE, related_name="estimates")
+    inputs = models.JSONField()
+    inputs_hash = models.CharField(max_length=64)
+    method_version = models.PositiveSmallIntegerField()
+    summary = models.JSONField()  # the ExamDose, but for its slices
+    slices = models.JSONField()
+    wed_cm = models.FloatField(null=True)
+    setting = models.JSONField(null=True)  # size and CTDIvol of the longest acquisition
+
+    class Meta:
+        ordering = ("-id",)
+        constraints = (
+            models.UniqueConstraint(fields=("exam", "inputs_hash"), name="one_estimate"),
+        )
+
+    @cached_property
+    def result(self) -> ExamDose:
+        return from_json(ExamDose, self.summary | {"slices": self.slices})
+
+
+class FittedModel(Result):
+    """One version of the dose model, fitted to a site's reference doses."""
+
+    label = models.CharField(max_length=100)
+    rows = models.JSONField()  # the table, with numbers in place of its patient labels
+    terms = models.JSONField()  # as asked for; the record has those that were kept
+    record = models.JSONField()
+    fitted_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ("-id",)
+
+    @property
+    def name(self) -> str:
+        return f"site-{self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("dose-model", args=(self.pk,))
+
+    @property
+    def model(self) -> DoseModel:
+        return from_json(DoseModel, self.record["model"] | {"name": self.name})
+
+
+class ModelChoice(Result):
+    """Who chose which model, and when. The newest counts."""
+
+    name = models.CharField(max_length=30)
+    fitted = models.ForeignKey(FittedModel, models.PROTECT, null=True, related_name="+")
+    chosen_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ("-id",)
+
+
+class ProtocolDoses(Result):
+    """A protocol's SSDE and organ doses by patient size, from one state of its evidence."""
+
+    protocol = models.ForeignKey(Protocol, models.CASCADE, related_name="+")
+    inputs_hash = models.CharField(max_length=64)
+    model = models.CharField(max_length=30)
+    sizes = models.JSONField()
+
+    class Meta:
+        ordering = ("-id",)

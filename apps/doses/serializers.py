@@ -1,0 +1,204 @@
+"""REST's shapes. They carry the field names of `ctqa dose` and `ctqa events`."""
+
+from typing import Any
+
+from rest_framework import serializers as s
+
+from apps.core.fields import between
+from apps.core.rest import interval_field
+from apps.doses.models import SEXES, Exam
+from apps.scans.models import Series
+from ml.dose.models import DEFAULT_MODEL, TERMS
+from ml.formats.organs import ORGANS
+
+MAX_SEED = 2**31 - 1
+
+
+def _number() -> s.FloatField:
+    return s.FloatField(allow_null=True, read_only=True)
+
+
+def _whole() -> s.IntegerField:
+    return s.IntegerField(allow_null=True, read_only=True)
+
+
+def _text() -> s.CharField:
+    return s.CharField(allow_null=True, read_only=True)
+
+
+def _texts() -> s.ListField:
+    return s.ListField(child=s.CharField(), read_only=True)
+
+
+class TypicalDoseSerializer(s.Serializer):
+    organ = s.ChoiceField(ORGANS)
+    dose_mgy = _number()
+    interval_mgy = interval_field()
+
+
+class OrganDoseSerializer(TypicalDoseSerializer):
+    z_range_mm = interval_field()
+    z_sd_mm = interval_field()
+    range_source = _text()
+    coverage = _text()
+    regional_wed_cm = _number()
+    regional_ctdivol_mgy = _number()
+    lower_bound = s.BooleanField()
+    reason = _text()
+
+
+class OutputSerializer(s.Serializer):
+    ctdivol_mgy = _number()
+    ctdi_phantom_cm = _whole()
+    wed_cm = _number()
+    ssde_mgy = _number()
+
+
+class AcquisitionSerializer(OutputSerializer):
+    series_uids = _texts()
+    description = _text()
+    z_range_mm = interval_field()
+    kvp = _number()
+    ctdivol_source = _text()
+    ctdi_phantom_source = _text()
+    ssde_reason = _text()
+    organs = OrganDoseSerializer(many=True)
+
+
+class SliceSerializer(s.Serializer):
+    z_mm = _number()
+    wed_cm = _number()
+    uncorrected_wed_cm = _number()
+    ctdivol_mgy = _number()
+    tube_current_ma = _number()
+
+
+class ExamSerializer(OutputSerializer):
+    """Doses are null, and lists empty, while `estimate` is null."""
+
+    id = s.IntegerField()
+    estimate = _whole()
+    study_uid = _text()
+    protocol = s.IntegerField()
+    acquired_on = _text()
+    simulated = s.BooleanField()
+    sex = _text()
+    ranges_mm = s.DictField(child=interval_field())
+    model = _text()
+    organs = OrganDoseSerializer(many=True)
+    acquisitions = AcquisitionSerializer(many=True)
+    notes = _texts()
+
+    def to_representation(self, exam: Exam) -> dict[str, Any]:
+        empty: dict[str, Any] = {"organs": [], "acquisitions": [], "notes": [], "slices": []}
+        values = empty | {"sex": exam.sex} | (exam.estimate.summary if exam.estimate else {})
+        if exam.estimate and "slices" in self.fields:
+            values["slices"] = exam.estimate.slices
+        values |= {"id": exam.pk, "estimate": exam.estimate_id, "protocol": exam.protocol_id}
+        own = ("study_uid", "acquired_on", "simulated", "ranges_mm")
+        return super().to_representation(values | {name: getattr(exam, name) for name in own})
+
+
+class ExamDetailSerializer(ExamSerializer):
+    slices = SliceSerializer(many=True)
+
+
+class AdoptionSerializer(s.Serializer):
+    series = s.PrimaryKeyRelatedField(queryset=Series.objects.all())
+
+
+class ExamCorrectionSerializer(s.Serializer):
+    sex = s.ChoiceField(SEXES, required=False, allow_blank=True)
+    ranges_mm = s.DictField(
+        child=s.ListField(
+            child=s.FloatField(validators=between(-1e5, 1e5)),
+            min_length=2,
+            max_length=2,
+            allow_null=True,
+        ),
+        required=False,
+        help_text="By organ: [low, high] in patient z, or null to have CTQA find it again.",
+    )
+
+    def validate_ranges_mm(self, ranges_mm: dict[str, Any]) -> dict[str, Any]:
+        if set(ranges_mm) - set(ORGANS):
+            raise s.ValidationError(f"The organs are {', '.join(ORGANS)}.")
+        return ranges_mm
+
+
+class EstimateSerializer(s.Serializer):
+    id = s.IntegerField()
+    created_at = s.DateTimeField()
+    method_version = s.IntegerField()
+    inputs = s.JSONField()
+    summary = s.JSONField()
+
+
+class EventSerializer(s.Serializer):
+    event_uid = _text()
+    study_uid = _text()
+    study_date = _text()
+    scanner = _text()
+    protocol = _text()
+    acquisition_type = _text()
+    target_region = _text()
+    ctdivol_mgy = _number()
+    dlp_mgy_cm = _number()
+    ctdi_phantom_cm = _whole()
+    kvp = _number()
+    tube_kvp = s.ListField(child=s.FloatField())
+    tube_current_ma = s.ListField(child=s.FloatField())
+    scan_length_mm = _number()
+    pitch = _number()
+    ssde_mgy = _number()
+    wed_cm = _number()
+    conflicting = s.BooleanField()
+    simulated = s.BooleanField()
+
+    def to_representation(self, row: Any) -> dict[str, Any]:
+        return super().to_representation(row.record)
+
+
+class SizeDoseSerializer(OutputSerializer):
+    basis = s.ChoiceField(("entered", "exams", "recommended"))
+    exams = _whole()
+    curve = _whole()
+    task_confirmed = s.BooleanField(allow_null=True)
+    kvp = _number()
+    organs = TypicalDoseSerializer(many=True)
+    reasons = _texts()
+
+
+class ProtocolDosesSerializer(s.Serializer):
+    id = s.IntegerField()
+    created_at = s.DateTimeField()
+    protocol = s.IntegerField(source="protocol_id")
+    simulated = s.BooleanField(source="protocol.simulated")
+    model = _text()
+    sizes = SizeDoseSerializer(many=True)
+
+
+class DoseModelSerializer(s.Serializer):
+    name = _text()
+    label = _text()  # type: ignore[assignment]
+    in_use = s.BooleanField()
+    terms = _texts()
+    coefficients = s.ListField(
+        child=s.FloatField(), help_text="The constant, the slope per cm, then one per term."
+    )
+    root_mse = _number()
+    wed_range_cm = interval_field()
+    fit = s.JSONField(allow_null=True, help_text="Diagnostics, for one fitted model.")
+
+
+class RefitSerializer(s.Serializer):
+    table = s.FileField()
+    label = s.CharField(max_length=100)  # type: ignore[assignment]
+    terms = s.CharField(
+        default=",".join(DEFAULT_MODEL.terms),
+        help_text=f"Separated by commas, from {', '.join(TERMS)}; or 'none'.",
+    )
+    seed = s.IntegerField(default=0, min_value=0, max_value=MAX_SEED)
+
+    def validate_terms(self, terms: str) -> list[str]:
+        return [term for term in terms.lower().replace(",", " ").split() if term != "none"]

@@ -1,0 +1,18 @@
+from django.urls import path
+
+from apps.doses import model_views, views
+
+urlpatterns = [
+    path("exams/", views.exam_list, name="exams"),
+    path("exams/<int:pk>/", views.exam_page, name="exam"),
+    path("exams/<int:pk>/range/", views.set_range, name="exam-range"),
+    path("exams/<int:pk>/sex/", views.set_sex, name="exam-sex"),
+    path("exams/<int:pk>/dose/<int:index>/", views.set_dose, name="exam-dose"),
+    path("exams/<int:pk>/delete/", views.delete_exam, name="delete-exam"),
+    path("series/<int:pk>/exam/", views.adopt_series, name="adopt-series"),
+    path("exams/pictures/<int:pk>.png", views.picture, name="exam-picture"),
+    path("exams/events/", views.event_list, name="events"),
+    path("exams/models/", model_views.model_list, name="dose-models"),
+    path("exams/models/<int:pk>/", model_views.model_page, name="dose-model"),
+    path("exams/models/choose/", model_views.choose_model, name="choose-dose-model"),
+]

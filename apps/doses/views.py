@@ -1,0 +1,162 @@
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Q
+from django.http import FileResponse, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import require_POST
+
+from apps.core import jobs, store
+from apps.core.views import cleaned, page_of, refusal_as_message
+from apps.doses import charts, exams
+from apps.doses.forms import DoseForm, RangeForm, SexForm
+from apps.doses.models import Event, Exam, Picture
+from apps.scans.models import Series
+from ml.dose.exams import AcquisitionDose, ExamDose
+from ml.formats.events import total_dlp_mgy_cm
+from ml.formats.organs import ORGANS
+from ml.types import UnusableInput
+
+EXAMS = Exam.objects.select_related("estimate", "protocol__scanner")
+EARLIER_ESTIMATES_LISTED = 10
+
+
+def exam_list(request: HttpRequest) -> HttpResponse:
+    found = EXAMS.defer("estimate__slices", "estimate__inputs")
+    for word in request.GET.get("q", "").split()[:10]:
+        found = found.filter(
+            Q(protocol__name__icontains=word)
+            | Q(protocol__scanner__name__icontains=word)
+            | Q(acquired_on__startswith=word)
+            | Q(study_uid=word)
+        )
+    page = page_of(request, found)
+    rows = []
+    for exam in page:
+        by_organ = {o["organ"]: o for o in exam.estimate.summary["organs"]} if exam.estimate else {}
+        rows.append((exam, [by_organ.get(organ) for organ in ORGANS]))
+    context = {"page": page, "rows": rows, "organs": ORGANS}
+    context["open_jobs"] = jobs.open_on([request.path])
+    return render(request, "doses/exams.html", context)
+
+
+def exam_page(request: HttpRequest, pk: int) -> HttpResponse:
+    exam = get_object_or_404(EXAMS, pk=pk)
+    series = list(Series.objects.filter(part__exam=exam).order_by("id"))
+    context: dict[str, Any] = {"exam": exam, "series": series}
+    if exam.estimate is None:
+        context["job"] = jobs.jobs_of(exams.estimate_job, pk).exclude(status="done").first()
+        return render(request, "doses/exam.html", context)
+    result = exam.estimate.result
+    ruler = charts.Ruler.around(result)
+    by_uid = {each.uid: each for each in series}
+    frame_uid = by_uid[result.acquisitions[0].series_uids[0]].header.frame_uid
+    events = exams.events_for(exam.study_uid, ())
+    context |= {
+        "result": result,
+        "dosed": [organ for organ in result.organs if organ.dose_mgy],
+        "ruler": ruler,
+        "coronal": charts.coronal_view(
+            Picture.objects.filter(part__exam=exam, frame_uid=frame_uid), ruler
+        ),
+        "lanes": _lanes(result, ruler),
+        "charts": charts.along_z(result, ruler),
+        "acquisitions": [
+            (part, [by_uid[uid] for uid in part.series_uids], _dose_form(part, by_uid, index))
+            for index, part in enumerate(result.acquisitions)
+        ],
+        "sex_form": SexForm(initial={"sex": exam.sex}),
+        "events": events,
+        "total_dlp": total_dlp_mgy_cm(events),
+        "earlier": exam.estimates.exclude(pk=exam.estimate.pk).defer("slices", "inputs")[
+            :EARLIER_ESTIMATES_LISTED
+        ],
+    }
+    return render(request, "doses/exam.html", context)
+
+
+def _lanes(result: ExamDose, ruler: charts.Ruler) -> list[dict[str, Any]]:
+    return [
+        {
+            "organ": organ,
+            "color": charts.organ_color(organ.organ),
+            "box": organ.z_range_mm and ruler.box(*organ.z_range_mm),
+        }
+        for organ in result.organs
+    ]
+
+
+def _dose_form(part: AcquisitionDose, by_uid: dict[str, Series], index: int) -> DoseForm | None:
+    """Fields for whatever no header or report has settled."""
+    first = by_uid[part.series_uids[0]]
+    form = DoseForm(prefix=str(index), initial=vars(first))
+    sources = (part.ctdivol_source, part.ctdi_phantom_source)
+    for name, source in zip(list(form.fields), sources, strict=True):
+        if source in ("header", "report"):
+            del form.fields[name]
+    return form if form.fields else None
+
+
+@require_POST
+def set_range(request: HttpRequest, pk: int) -> HttpResponse:
+    exam = get_object_or_404(Exam, pk=pk)
+    with refusal_as_message(request):
+        if request.POST.get("reset") in ORGANS:
+            exams.correct(exam, ranges_mm={request.POST["reset"]: None})
+        else:
+            sent = cleaned(RangeForm(request.POST))
+            exams.correct(exam, ranges_mm={sent["organ"]: (sent["low_mm"], sent["high_mm"])})
+    return redirect(exam)
+
+
+@require_POST
+def set_sex(request: HttpRequest, pk: int) -> HttpResponse:
+    exam = get_object_or_404(Exam, pk=pk)
+    with refusal_as_message(request):
+        exams.correct(exam, sex=cleaned(SexForm(request.POST))["sex"], ranges_mm={})
+    return redirect(exam)
+
+
+@require_POST
+def set_dose(request: HttpRequest, pk: int, index: int) -> HttpResponse:
+    exam = get_object_or_404(Exam, pk=pk)
+    with refusal_as_message(request):
+        form = DoseForm(request.POST, prefix=str(index))
+        sent = {k: v for k, v in cleaned(form).items() if form.add_prefix(k) in request.POST}
+        if not (series_uids := request.POST.getlist("series")):
+            raise UnusableInput("Say which series the dose is for.")
+        exams.state_dose(exam, series_uids, **sent)
+    return redirect(exam)
+
+
+@require_POST
+def adopt_series(request: HttpRequest, pk: int) -> HttpResponse:
+    return redirect(exams.adopt(get_object_or_404(Series, pk=pk)))
+
+
+@require_POST
+def delete_exam(request: HttpRequest, pk: int) -> HttpResponse:
+    with refusal_as_message(request):
+        exams.delete(get_object_or_404(Exam, pk=pk))
+        messages.success(request, "The exam is deleted.")
+    return redirect("exams")
+
+
+@cache_control(private=True, max_age=600)
+def picture(request: HttpRequest, pk: int) -> FileResponse:
+    return FileResponse(store.path_of(get_object_or_404(Picture, pk=pk).file).open("rb"))
+
+
+def event_list(request: HttpRequest) -> HttpResponse:
+    found = Event.objects.all()
+    for word in request.GET.get("q", "").split()[:10]:
+        found = found.filter(
+            Q(record__protocol__icontains=word)
+            | Q(record__scanner__icontains=word)
+            | Q(study_uid=word)
+            | Q(event_uid=word)
+        )
+    page = page_of(request, found)
+    context = {"page": page, "events": [row.event for row in page]}
+    return render(request, "doses/events.html", context)

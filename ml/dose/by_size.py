@@ -1,0 +1,92 @@
+"""What a CTDIvol means for a patient of a given size, and what a protocol gives by size."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+from ml.dose.models import DoseModel, Subject
+from ml.dose.regional import HEAD_EXAM, check_body_phantom
+from ml.dose.ssde import size_specific_dose
+from ml.formats.organs import ORGANS, Organ
+from ml.formats.volume import CtdiPhantomCm
+from ml.types import Interval, UnusableInput
+
+BAND_CM = 4
+
+
+class Setting(NamedTuple):
+    """A CTDIvol at a size."""
+
+    wed_cm: float
+    kvp: float | None
+    ctdi_phantom_cm: CtdiPhantomCm
+    ctdivol_mgy: float
+    head: bool = False
+
+
+@dataclass(frozen=True)
+class TypicalDose:
+    organ: Organ
+    dose_mgy: float | None
+    interval_mgy: Interval | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizeDose:
+    wed_cm: float
+    kvp: float | None
+    ctdi_phantom_cm: CtdiPhantomCm
+    ctdivol_mgy: float
+    ssde_mgy: float | None
+    organs: list[TypicalDose]
+    reasons: list[str]
+
+
+def dose_at_size(setting: Setting, model: DoseModel, subject: Subject) -> SizeDose:
+    """For organs that lie wholly in the scan, where the patient has this size and CTDIvol."""
+    wed_cm, kvp, phantom_cm, ctdivol_mgy, head = setting
+    reasons = []
+    ssde_mgy = None
+    try:
+        ssde_mgy = size_specific_dose(ctdivol_mgy, wed_cm=wed_cm, phantom_cm=phantom_cm, head=head)
+    except UnusableInput as error:
+        reasons.append(str(error))
+    organs = []
+    for organ in ORGANS:
+        try:
+            if head:
+                raise UnusableInput(HEAD_EXAM)
+            check_body_phantom(phantom_cm)
+            dose = model.predict(organ, ctdivol_mgy=ctdivol_mgy, wed_cm=wed_cm, subject=subject)
+            organs.append(TypicalDose(organ, *dose))
+        except UnusableInput as error:
+            organs.append(TypicalDose(organ, None, None))
+            reasons.append(str(error))
+    return SizeDose(
+        wed_cm=wed_cm,
+        kvp=kvp,
+        ctdi_phantom_cm=phantom_cm,
+        ctdivol_mgy=ctdivol_mgy,
+        ssde_mgy=ssde_mgy,
+        organs=organs,
+        reasons=list(dict.fromkeys(reasons)),
+    )
+
+
+def median_by_size(exams: Iterable[Setting]) -> list[tuple[Setting, int]]:
+    """The median size and CTDIvol in each band of size and each beam, with its number of exams."""
+    bands = defaultdict(list)
+    for exam in exams:
+        bands[exam.wed_cm // BAND_CM, exam.kvp, exam.ctdi_phantom_cm, exam.head].append(exam)
+    return [
+        (
+            band[0]._replace(
+                wed_cm=median(exam.wed_cm for exam in band),
+                ctdivol_mgy=median(exam.ctdivol_mgy for exam in band),
+            ),
+            len(band),
+        )
+        for band in bands.values()
+    ]
