@@ -1,0 +1,151 @@
+"""`ctqa what-if`: image quality and dose under settings that were not scanned."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from ctqa_site.commands.analysis_options import analysis_options
+from ctqa_site.commands.output import (
+    cell,
+    json_option,
+    paths_argument,
+    print_json,
+    print_skipped,
+    print_table,
+    why_nothing,
+    with_progress,
+)
+from ml.analysis.files import Options, analyze_paths
+from ml.formats.organs import ORGANS, Organ
+from ml.optimum.recommendation import Target
+from ml.types import UnusableInput
+from ml.whatif.limits import Limits
+from ml.whatif.model import fit_evidence
+from ml.whatif.prediction import Prediction, predict
+from ml.whatif.quantities import quantities, settings_text
+from ml.whatif.search import Best, Search, search
+from ml.whatif.settings import MATERIALS, RANGES, Material, parse_setting
+
+
+@click.command()
+@paths_argument
+@click.option("--set", "entries", multiple=True, metavar="NAME=VALUE", help=f"{', '.join(RANGES)}.")
+@click.option("--kernel", default="", help="Another scanned reconstruction, by name or key.")
+@click.option(
+    "--material",
+    type=click.Choice(MATERIALS),
+    default="tissue",
+    show_default=True,
+    help="What gives the task's lesion its contrast.",
+)
+@click.option(
+    "--best",
+    type=click.Choice(["ctdivol", *ORGANS]),
+    help="Also search for the lowest dose of this kind that meets the target.",
+)
+@click.option("--limit-kvp", type=float, multiple=True, help="A voltage that the scanner has.")
+@click.option("--limit-mas", type=(float, float), metavar="LOW HIGH", help="The tube's range.")
+@click.option("--limit-pitch", type=(float, float), metavar="LOW HIGH", help="The table's range.")
+@analysis_options
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    entries: tuple[str, ...],
+    kernel: str,
+    material: Material,
+    best: Organ | None,
+    limit_kvp: tuple[float, ...],
+    limit_mas: tuple[float, float] | None,
+    limit_pitch: tuple[float, float] | None,
+    options: Options,
+    target: Target,
+    as_json: bool,
+) -> None:
+    """Predict noise, detectability and dose under other settings, from scans of a phantom.
+
+    What is not set stays as in the highest-dose series.
+    """
+    changes, limits = _changes(entries), _limits(limit_kvp, limit_mas, limit_pitch)
+    analysis = analyze_paths(paths, options, progress=lambda all_: with_progress(all_, "Analyzing"))
+    if not analysis.evidence:
+        raise UnusableInput(why_nothing(analysis.skipped))
+    model = fit_evidence(analysis.evidence, target, material=material)
+    scenario = model.scenario(changes, kernel)
+    today, prediction = predict(model, model.today), predict(model, scenario)
+    found = None
+    if best:
+        found = search(model, scenario, limits, best if best in ORGANS else None)
+    skipped = [{"path": s.path, "reason": s.reason} for s in analysis.skipped]
+    if as_json:
+        task = {**asdict(options.task), "target_lauc": target.lauc, "observer": options.observer}
+        print_json(
+            {
+                "task": task | {"material": material},
+                "prediction": asdict(prediction),
+                "today": asdict(today),
+                "reconstructions": [{"key": f.key, "name": f.name} for f in model.families],
+                "search": found and asdict(found),
+                "skipped": skipped,
+            }
+        )
+        return
+    print_skipped(skipped)
+    _print(today, prediction)
+    if found:
+        _print_search(found)
+
+
+def _changes(entries: tuple[str, ...]) -> dict[str, float]:
+    changes: dict[str, float] = {}
+    for entry in entries:
+        name, equals, text = (part.strip() for part in entry.partition("="))
+        if not equals:
+            raise UnusableInput(f"--set needs NAME=VALUE, such as kvp=100, not '{entry}'.")
+        value = parse_setting(name, text)
+        if changes.setdefault(name, value) != value:
+            raise UnusableInput(f"--set gives two values for {name}.")
+    return changes
+
+
+def _limits(
+    kvps: tuple[float, ...], mas: tuple[float, float] | None, pitch: tuple[float, float] | None
+) -> Limits | None:
+    if not (kvps or mas or pitch):
+        return None
+    usual = Limits()
+    lowest_mas, *highest_mas = mas or (usual.lowest_mas, *usual.highest_mas)
+    pitch = pitch or (usual.lowest_pitch, usual.highest_pitch)
+    return Limits(kvps or usual.kvps, lowest_mas, tuple(highest_mas), *pitch).check()
+
+
+def _print(today: Prediction, prediction: Prediction) -> None:
+    rows = [
+        ("Settings", settings_text(today), settings_text(prediction)),
+        ("Support", today.support, prediction.support),
+    ]
+    for old, new in zip(quantities(today), quantities(prediction), strict=True):
+        cells = (cell(q.value, q.digits, q.interval) for q in (old, new))
+        rows.append((f"{new.label} {new.unit}".strip(), *cells))
+    title = "From simulated scans" if prediction.simulated else ""
+    print_table(title, ("", "Today", "What if (95% interval)"), rows)
+    reasons = dict.fromkeys(organ.reason for organ in prediction.organs if organ.reason)
+    if notes := [*prediction.notes, *reasons]:
+        print_table("", ("Notes",), ((note,) for note in notes))
+
+
+def _print_search(found: Search) -> None:
+    def row(best: Best) -> tuple[str, ...]:
+        return (cell(best.wed_cm, 1), choice(best.optimum), choice(best.recommended))
+
+    def choice(p: Prediction | None) -> str:
+        if p is None:
+            return "none"
+        organs = [f", {o.organ} {cell(o.dose_mgy, 2)} mGy" for o in p.organs if o.organ == goal]
+        return f"{cell(p.ctdivol_mgy, 2)} mGy{''.join(organs)}: {settings_text(p)} ({p.support})"
+
+    goal = found.objective
+    columns = ("WED cm", f"LAUC {found.target_lauc:g} just reached at", "Recommended")
+    print_table(f"Best settings. {found.best.advice}", columns, [row(found.best)])
+    if found.by_size:
+        print_table("By patient size", columns, map(row, found.by_size))

@@ -1,0 +1,1 @@
+"""CAPRI-CT: an ensemble of variational autoencoders from image patches and settings to SNR."""

@@ -1,0 +1,62 @@
+"""What a typical CT beam does in a water cylinder, as an energy-integrating detector sees it.
+
+Only ratios between settings are used. A scanner's own constants come from its scans.
+"""
+
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from scipy.interpolate import RectBivariateSpline
+
+from ml.physics.xray import ENERGY_KEV, PMMA_G_CM3, TABLE_KVP, mass_coefficient, tube_spectra
+from ml.types import Floats
+
+Agent = Literal["iodine", "bismuth"]
+AGENTS: tuple[Agent, ...] = ("iodine", "bismuth")
+_WATER_CM = np.arange(0.0, 71, 5)
+
+
+def log_quantum_noise(kvp: Floats, wed_cm: Floats) -> Floats:
+    """The log of the noise in HU at a fixed exposure, up to a constant."""
+    return _splines()["noise"].ev(kvp, wed_cm)
+
+
+def log_signal(kvp: Floats, wed_cm: Floats) -> Floats:
+    """The log of the variance that photons leave in a reading, per mAs and up to a constant.
+
+    Electronic noise adds a fixed variance to it.
+    """
+    return _splines()["signal"].ev(kvp, wed_cm)
+
+
+def log_enhancement(agent: Agent, kvp: Floats, wed_cm: Floats) -> Floats:
+    """The log of the HU that 1 mg/mL adds."""
+    return _splines()[agent].ev(kvp, wed_cm)
+
+
+def monoenergetic_enhancement(agent: Agent, kev: float) -> float:
+    """The HU that 1 mg/mL adds in a virtual monoenergetic image."""
+    return float(np.interp(kev, ENERGY_KEV, mass_coefficient(agent) / mass_coefficient("water")))
+
+
+def log_output(kvp: Floats, ctdi_phantom_cm: float) -> Floats:
+    """The log of CTDIvol per mAs, up to a constant: air kerma at the phantom's mean depth."""
+    mean_depth_cm = ctdi_phantom_cm / 6
+    return _splines()["kerma"].ev(kvp, np.full_like(kvp, mean_depth_cm * PMMA_G_CM3))
+
+
+@cache
+def _splines() -> dict[str, RectBivariateSpline]:
+    water = mass_coefficient("water")
+    # (kV, depth, energy)
+    energy = tube_spectra()[:, None] * np.exp(-_WATER_CM[:, None] * water) * ENERGY_KEV
+    variance = energy @ ENERGY_KEV
+    values = {
+        # A HU is a thousandth of water's attenuation in the hardened beam.
+        "noise": np.sqrt(variance) / (energy @ water),
+        "signal": variance,
+        "kerma": energy @ mass_coefficient("air_absorption"),
+        **{agent: energy @ mass_coefficient(agent) / (energy @ water) for agent in AGENTS},
+    }
+    return {k: RectBivariateSpline(TABLE_KVP, _WATER_CM, np.log(v)) for k, v in values.items()}

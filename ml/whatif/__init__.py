@@ -1,0 +1,1 @@
+"""What a scan would have shown under other settings, and at what dose."""

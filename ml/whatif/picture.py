@@ -1,0 +1,39 @@
+"""A simulated image of the lesion, with the texture and sharpness of the nearest scan."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+
+from ml.observers.task import FIELD_MM, disc_spectrum
+from ml.quality.noise import Nps
+from ml.quality.ttf import Ttf
+from ml.types import Floats
+from ml.whatif.model import Scenario
+from ml.whatif.prediction import Prediction
+
+SIDE_PX = 96
+_PIXEL_MM = FIELD_MM / SIDE_PX
+
+
+def lesion_image(scenario: Scenario, prediction: Prediction) -> Floats:
+    """A search field in HU above its background, with the lesion at its center.
+
+    The noise is the same draw every time, so that only the settings change the picture.
+    """
+    family = scenario.family
+    distances = np.abs(np.log(family.techniques / scenario.technique)) @ (3, 1, 1, 1, 3)
+    scan = family.scans[int(distances.argmin())]
+    m = scan.evidence[0].measurement
+    noise, lesion = _unit_images(m.nps, m.ttf, m.task.diameter_mm)
+    return prediction.noise_hu * noise + prediction.contrast_hu * scan.rod_ratio * lesion
+
+
+@lru_cache(maxsize=64)
+def _unit_images(nps: Nps, ttf: Ttf, diameter_mm: float) -> tuple[Floats, Floats]:
+    f = np.hypot(fft.rfftfreq(SIDE_PX, _PIXEL_MM), fft.fftfreq(SIDE_PX, _PIXEL_MM)[:, None])
+    white = np.random.default_rng(0).standard_normal((SIDE_PX, SIDE_PX))
+    power = np.interp(f, nps.frequency_per_mm, nps.power_hu2_mm2, right=0)
+    noise = fft.irfft2(fft.rfft2(white) * np.sqrt(power))
+    signal = disc_spectrum(diameter_mm, f) * np.interp(f, ttf.frequency_per_mm, ttf.value, right=0)
+    return (noise - noise.mean()) / noise.std(), fft.fftshift(fft.irfft2(signal)) / _PIXEL_MM**2

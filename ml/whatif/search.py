@@ -1,0 +1,225 @@
+"""The lowest dose that meets the target within a scanner's limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.analysis.curves import SAME_CURVE_SIZE
+from ml.formats.organs import Organ
+from ml.stats.blocks import t_quantile
+from ml.types import Floats, UnusableInput
+from ml.whatif.doses import organ_estimate
+from ml.whatif.family import Family
+from ml.whatif.limits import Limits, candidates, default_limits
+from ml.whatif.model import NO_CTDIVOL, Scenario, WhatIf
+from ml.whatif.prediction import Prediction, lesion_support, predict
+from ml.whatif.settings import KVP, THICKNESS, WED, Technique
+from ml.whatif.support import outside_ranges, support
+
+SIZES_CM = (16.0, 20.0, 24.0, 28.0, 32.0, 36.0, 40.0)
+FRONT_POINTS = 60
+_ONE_SIDED = t_quantile(0.95, np.inf)
+
+
+@dataclass(frozen=True)
+class Best:
+    """`optimum` is where LAUC just reaches the target. Only `recommended` is for patients."""
+
+    wed_cm: float | None
+    optimum: Prediction | None
+    recommended: Prediction | None
+    # recommendation: scans bear one out. proposal: scan the optimum first. unreachable: no optimum.
+    status: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class FrontPoint:
+    dose_mgy: float  # CTDIvol, or the organ's dose
+    lauc: float
+    kvp: float | None
+    mas: float | None
+    pitch: float
+    reconstruction: str
+    support: str
+    upper_bound: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    objective: str
+    target_lauc: float
+    limits: Limits
+    best: Best
+    front: tuple[FrontPoint, ...]
+    by_size: tuple[Best, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Trials:
+    """Candidates of several reconstructions, by rising dose."""
+
+    scenario: Scenario
+    families: list[Family]
+    techniques: Floats
+    ctdivol_mgy: Floats
+    lauc: Floats
+
+    def at(self, index: int) -> Scenario:
+        technique = Technique(*self.techniques[index].tolist())
+        return replace(self.scenario, family=self.families[index], technique=technique)
+
+
+def search(
+    model: WhatIf, scenario: Scenario, limits: Limits | None = None, organ: Organ | None = None
+) -> Search:
+    """Over voltage, mAs, pitch and reconstruction. Size, slices and lesion are the scenario's."""
+    family, wed_cm = scenario.family, scenario.technique.wed_cm
+    if family.ctdivol is None:
+        raise UnusableInput(NO_CTDIVOL)
+    per_ctdivol = 1.0
+    if organ:
+        estimate = organ_estimate(organ, family, 1.0, wed_cm)
+        if estimate.dose_mgy is None:
+            raise UnusableInput(f"There is no dose to the {organ} to minimize. {estimate.reason}")
+        per_ctdivol = estimate.dose_mgy
+    rivals = [other for other in model.families if _comparable(other, family)]
+    limits = limits or default_limits(rivals)
+    trials = _try(model, scenario, rivals, limits)
+    sized = [
+        replace(scenario, technique=scenario.technique._replace(wed_cm=size_cm))
+        for size_cm in ([] if "wed_cm" in family.unknown else _sizes(rivals))
+    ]
+    return Search(
+        organ or "ctdivol",
+        model.target.lauc,
+        limits,
+        _best(model, trials),
+        _front(model, trials, per_ctdivol),
+        tuple(_best(model, _try(model, one, rivals, limits)) for one in sized),
+    )
+
+
+def _comparable(a: Family, b: Family) -> bool:
+    def kind(family: Family) -> tuple[object, ...]:
+        first = family.first
+        return first.header.scanner, first.header.simulated, first.ctdi_phantom_cm, family.unknown
+
+    return a.ctdivol is not None and kind(a) == kind(b)
+
+
+def _sizes(families: Sequence[Family]) -> list[float]:
+    """The scanned sizes, since only they can be recommended, and round ones between."""
+    sizes: list[float] = []
+    for size_cm in (*(s.technique.wed_cm for f in families for s in f.scans), *SIZES_CM):
+        if all(abs(np.log(size_cm / other)) > SAME_CURVE_SIZE for other in sizes):
+            sizes.append(size_cm)
+    return sorted(sizes)
+
+
+def _try(model: WhatIf, scenario: Scenario, rivals: Sequence[Family], limits: Limits) -> _Trials:
+    families, parts = [], []
+    for family in rivals:
+        assert family.ctdivol
+        techniques = candidates(family, scenario.technique, limits)
+        contrast_hu, _ = model.contrast(family, scenario.lesion, techniques)
+        d_prime = contrast_hu / np.exp(family.masking.value(techniques))
+        lauc = family.first.measurement.search.lauc(d_prime)
+        parts.append((techniques, np.exp(family.ctdivol.value(techniques)), lauc))
+        families += [family] * len(techniques)
+    techniques, ctdivol_mgy, lauc = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(ctdivol_mgy, kind="stable")
+    ordered = [families[index] for index in order]
+    return _Trials(scenario, ordered, techniques[order], ctdivol_mgy[order], lauc[order])
+
+
+def _best(model: WhatIf, trials: _Trials) -> Best:
+    scenario = trials.scenario
+    wed_cm = None if "wed_cm" in scenario.family.unknown else scenario.technique.wed_cm
+    meeting = np.flatnonzero(trials.lauc >= model.target.lauc)
+    if not len(meeting):
+        advice = (
+            f"No setting within the scanner's limits reaches the target; the most is LAUC "
+            f"{trials.lauc.max():.2f}. Try more contrast, or check the limits."
+        )
+        return Best(wed_cm, None, None, "unreachable", advice)
+    optimum = predict(model, trials.at(meeting[0]))
+    safe = [
+        index
+        for family in dict.fromkeys(trials.families)
+        if (index := _lowest_safe(model, trials, family, meeting)) is not None
+    ]
+    if optimum.support == "extrapolated":
+        advice = "The optimum lies outside the scans. It is a proposal for a confirmation scan."
+    elif optimum.upper_bound:
+        advice = "The optimum's LAUC is an upper bound. Scan faint rods at these settings."
+    elif safe:
+        advice = "The recommended settings add a safety margin to the optimum."
+    else:
+        advice = (
+            "The scans do not yet bear out a safety margin. Follow the advice under the "
+            "protocol's dose curve."
+        )
+    if not safe:
+        return Best(wed_cm, optimum, None, "proposal", advice)
+    return Best(wed_cm, optimum, predict(model, trials.at(min(safe))), "recommendation", advice)
+
+
+def _lowest_safe(model: WhatIf, trials: _Trials, family: Family, meeting: np.ndarray) -> int | None:
+    """By the rule of the dose curves: among the scans, and at a one-sided 95% bound."""
+    # A curve withholds its recommendation for many reasons, and all of them hold here too.
+    if family.contradicted or not any(scan.recommended_mgy for scan in family.scans):
+        return None
+    own = meeting[[trials.families[index] is family for index in meeting]]
+    own = own[~outside_ranges(trials.techniques[own], family.techniques).any(axis=1)]
+    if not len(own):
+        return None
+    techniques, measurement = trials.techniques[own], family.first.measurement
+    log_masking, variance = family.masking.estimate(techniques)
+    contrast_hu, contrast_variance = model.contrast(family, trials.scenario.lesion, techniques)
+    # Efficiency multiplies the square of d'.
+    sd = np.sqrt(variance + contrast_variance + (measurement.log_efficiency_sd / 2) ** 2)
+    lauc = measurement.search.lauc(contrast_hu / np.exp(log_masking + _ONE_SIDED * sd))
+    safe = (lauc >= model.target.lauc) & ~family.upper_bound(family.noise.value(techniques))
+    for scan in family.scans:  # never undercut the curve that was measured at these settings
+        gaps = np.abs(np.log(techniques / scan.technique))
+        on_curve = (gaps[:, [KVP, THICKNESS]].max(axis=1) < 0.01) & (gaps[:, WED] < SAME_CURVE_SIZE)
+        below = trials.ctdivol_mgy[own] < (scan.recommended_mgy or 0) * (1 - 1e-6)
+        safe &= ~(on_curve & below & model.is_task_contrast(contrast_hu))
+    return next(
+        (int(i) for i in own[safe] if _support(model, trials.at(i)) != "extrapolated"), None
+    )
+
+
+def _support(model: WhatIf, scenario: Scenario) -> str:
+    if lesion_support(model, scenario) == "extrapolated":
+        return "extrapolated"
+    return support(np.array(scenario.technique), scenario.family.techniques)
+
+
+def _front(model: WhatIf, trials: _Trials, per_ctdivol: float) -> tuple[FrontPoint, ...]:
+    """The settings that no other beats in both dose and LAUC."""
+    lauc = trials.lauc.round(4)
+    unbeaten = np.flatnonzero(lauc > np.append(-1, np.maximum.accumulate(lauc)[:-1]))
+    if np.count_nonzero(lauc[unbeaten] >= 0.3) > 1:
+        unbeaten = unbeaten[lauc[unbeaten] >= 0.3]
+    log_doses = np.log(trials.ctdivol_mgy[unbeaten])
+    even = np.searchsorted(log_doses, np.linspace(log_doses[0], log_doses[-1], FRONT_POINTS))
+    points = []
+    for index in unbeaten[np.unique(even)]:
+        scenario = trials.at(index)
+        family, technique = scenario.family, scenario.technique
+        points.append(
+            FrontPoint(
+                float(trials.ctdivol_mgy[index] * per_ctdivol),
+                float(trials.lauc[index]),
+                None if "kvp" in family.unknown else technique.kvp,
+                None if "mas" in family.unknown else technique.mas,
+                technique.pitch,
+                family.name,
+                _support(model, scenario),
+                bool(family.upper_bound(family.noise.value(np.array([technique])))[0]),
+            )
+        )
+    return tuple(points)

@@ -1,0 +1,183 @@
+"""Noise, dose and contrast as functions of the technique.
+
+Each is physics, with constants fitted to the scans, plus the scans' residuals interpolated. So it
+passes through every scan, and limits on the residuals' slopes keep it from turning around.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from ml.physics import beam
+from ml.types import Floats
+from ml.whatif.correction import Correction
+from ml.whatif.envelope import Envelope, fit_envelope
+from ml.whatif.regression import Design, Regression
+from ml.whatif.settings import KVP, MAS, PITCH, WED
+
+# The priors are judgments of how far a scanner may stand from textbook physics.
+CONSTANT_SD = 30.0
+EXPONENT_SD = {True: 0.12, False: 0.2}  # relative, for linear and nonlinear reconstructions
+FREED_EXPONENT_SD = 0.8
+FREED_PENALTY = 2.0  # in log likelihood, so that only the scans' demand frees the exponent
+FLATTEST_EXPONENT = 0.1  # of the square-root law's
+# Per log kV, cm, log pitch and log thickness, then per log of the electronic noise's variance.
+NOISE_TERM_SD = np.array([0.12, 0.009, 0.05, 0.06, 1.0])
+ELECTRONIC_MAS = 2.0  # below which electronic noise exceeds quantum noise, at 120 kV and 30 cm
+LEAST_SLOPE_PER_CM = 0.08  # of log quantum noise, over every voltage and size
+_FREE = np.full(5, np.inf)
+_CM_PER_LENGTH = 10.0
+
+
+class Terms(NamedTuple):
+    physics: Floats
+    design: Design
+    axes: Floats  # along which residuals are interpolated
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The logarithm of one quantity."""
+
+    terms: Callable[[Floats], Terms]
+    regression: Regression
+    coefficients: Floats
+    residuals: Envelope
+    correction: Correction | None = None
+
+    def trend(self, techniques: Floats) -> Floats:
+        physics, design, _ = self.terms(techniques)
+        return physics + design.terms @ self.coefficients
+
+    def value(self, techniques: Floats) -> Floats:
+        return self._value(techniques, self.terms(techniques))
+
+    def estimate(self, techniques: Floats) -> tuple[Floats, Floats]:
+        """The value and its expected squared error."""
+        terms = self.terms(techniques)
+        value = self._value(techniques, terms)
+        departure, variance = self.regression.at(terms.design)
+        return value, variance + (value - terms.physics - departure) ** 2
+
+    def _value(self, techniques: Floats, terms: Terms) -> Floats:
+        learned = self.correction.at(techniques) if self.correction else 0
+        fitted = terms.physics + terms.design.terms @ self.coefficients
+        return fitted + learned + self.residuals.at(terms.axes)
+
+
+def fit_noise(
+    techniques: Floats,
+    log_noise: Floats,
+    variance: Floats,
+    *,
+    linear: bool,
+    rough_sd: float = 0.025,
+    correction: Correction | None = None,
+) -> Surface:
+    """For noise, or anything that behaves like it. The first scan is always met exactly."""
+    choices = []
+    for freed, log_factor in product((False, True), np.arange(-2, 3.1, 0.5)):
+        terms = partial(_noise_terms, techniques[0], ELECTRONIC_MAS * np.exp(log_factor))
+        physics, design, _ = terms(techniques)
+        exponent_sd = FREED_EXPONENT_SD if freed else EXPONENT_SD[linear]
+        prior_sd = np.array([CONSTANT_SD, exponent_sd, *NOISE_TERM_SD])
+        # The electronic term stays in the fit only for the uncertainty that it carries.
+        fixed = np.append(prior_sd[:-1], 1e-6)
+        fit = Regression(design, log_noise - physics, variance, fixed, rough_sd)
+        score = fit.log_likelihood - (log_factor / NOISE_TERM_SD[-1]) ** 2 / 2
+        choices.append((score - freed * FREED_PENALTY, terms, fit, prior_sd))
+    _, terms, fit, prior_sd = max(choices, key=lambda choice: choice[0])
+    fit = fit.as_rough_as_needed()
+
+    lowest = np.full(len(prior_sd), -np.inf)
+    lowest[1] = FLATTEST_EXPONENT - 1
+    coefficients = fit.coefficients(lowest)
+    coefficients[3] = max(coefficients[3], -0.75 * (1 + coefficients[1]) * LEAST_SLOPE_PER_CM)
+    coefficients[-1] = 0
+
+    # Whatever is added to the trend may use up most of its slope, but never all.
+    exponent = 1 + coefficients[1]
+    per_exposure = 0.96 * exponent / 2
+    per_cm = 0.96 * (exponent * LEAST_SLOPE_PER_CM + coefficients[3])
+    if correction:
+        per_exposure, per_cm = per_exposure / 2, per_cm / 2
+        correction = correction.limited(rise_with_exposure=per_exposure, fall_per_cm=per_cm)
+    most_rise, most_fall = _FREE.copy(), _FREE.copy()
+    most_rise[MAS], most_fall[WED] = per_exposure, per_cm * _CM_PER_LENGTH
+    rest = fit.departure - fit.design.terms @ coefficients
+    if correction:
+        rest = rest - correction.at(techniques)
+    residuals = fit_envelope(terms(techniques).axes, rest, most_rise=most_rise, most_fall=most_fall)
+    return Surface(terms, replace(fit, prior_sd=prior_sd), coefficients, residuals, correction)
+
+
+def fit_ctdivol(techniques: Floats, ctdivol_mgy: Floats, *, phantom_cm: float) -> Surface:
+    def terms(at: Floats) -> Terms:
+        axes = _axes(at)[:, :WED]  # the patient does not change CTDIvol
+        voltage = np.log(at[:, KVP] / techniques[0, KVP])
+        physics = np.log(at[:, MAS] / at[:, PITCH]) + beam.log_output(at[:, KVP], phantom_cm)
+        return Terms(physics, _design(axes * (1, 0, 0.1, 0.3), voltage), axes)
+
+    most_fall = _FREE[:WED].copy()
+    most_fall[MAS] = 0.9
+    return _fit_plain(terms, techniques, np.log(ctdivol_mgy), 0.003, [0.17], most_fall)
+
+
+def fit_iodine(techniques: Floats, hu_per_mg_ml: Floats) -> Surface:
+    def terms(at: Floats) -> Terms:
+        axes = _axes(at)[:, [KVP, WED]]
+        physics = beam.log_enhancement("iodine", at[:, KVP], at[:, WED])
+        from_first = (np.log(at[:, KVP] / techniques[0, KVP]), at[:, WED] - techniques[0, WED])
+        return Terms(physics, _design(axes / 2, *from_first), axes)
+
+    return _fit_plain(terms, techniques, np.log(hu_per_mg_ml), 0.01, [0.06, 0.002], _FREE[:2])
+
+
+def _fit_plain(
+    terms: Callable[[Floats], Terms],
+    techniques: Floats,
+    values: Floats,
+    error: float,
+    term_sd: list[float],
+    most_fall: Floats,
+) -> Surface:
+    physics, design, axes = terms(techniques)
+    variance, prior_sd = np.full(len(values), error**2), np.array([CONSTANT_SD, *term_sd])
+    fit = Regression(design, values - physics, variance, prior_sd, 0.015).as_rough_as_needed()
+    coefficients = fit.coefficients()
+    rest = fit.departure - design.terms @ coefficients
+    residuals = fit_envelope(axes, rest, most_rise=_FREE[: len(most_fall)], most_fall=most_fall)
+    return Surface(terms, fit, coefficients, residuals)
+
+
+def _noise_terms(first: Floats, electronic_mas: float, techniques: Floats) -> Terms:
+    both = np.vstack([first, techniques])
+    kvp, mas, pitch, thickness_mm, wed_cm = both.T
+    quantum = beam.log_quantum_noise(kvp, wed_cm) - np.log(mas * thickness_mm / pitch) / 2
+    # Electronic noise goes by one reading's signal, which neither pitch nor slice width changes.
+    reference = beam.log_signal(np.array(120.0), np.array(30.0))
+    ratio = electronic_mas / mas * np.exp(reference - beam.log_signal(kvp, wed_cm))
+    # One exponent serves all that changes the count of photons, because the filters that flatten
+    # a scanner's response see only that count.
+    columns = np.array(
+        [quantum, np.log(kvp), wed_cm, np.log(pitch), np.log(thickness_mm), ratio / (1 + ratio) / 2]
+    )
+    axes = _axes(techniques)
+    places = np.column_stack([axes * (1, 0.5, 0.5, 0.5, 0.7), quantum[1:]])
+    physics = quantum + np.log1p(ratio) / 2
+    return Terms(physics[1:], _design(places, *(columns[:, 1:] - columns[:, :1])), axes)
+
+
+def _axes(techniques: Floats) -> Floats:
+    """The settings, scaled so that a step of one is about as large a change along each."""
+    kvp, mas, pitch, thickness_mm, wed_cm = techniques.T
+    logs = (3 * np.log(kvp), np.log(mas / pitch), np.log(pitch), np.log(thickness_mm))
+    return np.column_stack([*logs, wed_cm / _CM_PER_LENGTH])
+
+
+def _design(places: Floats, *terms: Floats) -> Design:
+    return Design(np.column_stack([np.ones(len(places)), *terms]), places)
