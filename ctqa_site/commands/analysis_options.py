@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import click
 
+from ctqa_site.commands.dose_options import ctdi_phantom_option, ctdivol_option
 from ml.analysis.files import Options
 from ml.observers.linear import DEFAULT_OBSERVER, OBSERVERS
 from ml.observers.task import Task
@@ -33,15 +34,8 @@ _OPTIONS = (
         type=click.Choice(["linear", "nonlinear"]),
         help="Where the headers leave it open. Linear means filtered back projection.",
     ),
-    click.option(
-        "--ctdi-phantom", type=click.Choice([16, 32]), help="In cm, if the headers lack it."
-    ),
-    click.option(
-        "--ctdivol",
-        multiple=True,
-        metavar="[SERIES=]MGY",
-        help="For series that lack it. SERIES is a UID or a description.",
-    ),
+    ctdi_phantom_option,
+    ctdivol_option,
     click.option(
         "--layout",
         multiple=True,
@@ -62,7 +56,7 @@ def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
             observer=given.pop("observer"),
             reconstruction=given.pop("reconstruction"),
             ctdi_phantom_cm=given.pop("ctdi_phantom"),
-            ctdivol_mgy=_doses(given.pop("ctdivol")),
+            ctdivol_mgy=given.pop("ctdivol"),
             layouts=tuple(map(_layout, given.pop("layout"))),
             with_quality=given.pop("image_quality"),
         )
@@ -72,21 +66,6 @@ def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
-
-
-def _doses(entries: tuple[str, ...]) -> dict[str, float]:
-    doses: dict[str, float] = {}
-    for entry in entries:
-        series, _, number = entry.rpartition("=")
-        try:
-            value = float(number)
-        except ValueError:
-            raise UnusableInput(
-                f"--ctdivol needs mGy with a decimal point, not '{number}'."
-            ) from None
-        if doses.setdefault(series, value) != value:
-            raise UnusableInput("--ctdivol gives two values for the same series. Use SERIES=MGY.")
-    return doses
 
 
 def _layout(file: IO[str]) -> Layout:

@@ -14,10 +14,11 @@ from ctqa_site.commands.output import (
     print_json,
     print_skipped,
     print_table,
+    why_nothing,
     with_progress,
 )
 from ml.analysis.curves import fit_curve, group_into_curves
-from ml.analysis.files import Analysis, Options, SeriesResult, analyze_paths
+from ml.analysis.files import Options, SeriesResult, analyze_paths
 from ml.analysis.report import curve_fields, measurement_fields
 from ml.optimum.next_scans import DEFAULT_PRECISION
 from ml.optimum.recommendation import Target
@@ -40,7 +41,7 @@ def command(
     """Find the lowest CTDIvol that does the task, from scans of a phantom."""
     analysis = analyze_paths(paths, options, progress=lambda all_: with_progress(all_, "Analyzing"))
     if not analysis.evidence and not any(series.inserts for series in analysis.series):
-        raise UnusableInput(why_nothing(analysis))
+        raise UnusableInput(why_nothing(analysis.skipped))
     groups = [
         [analysis.evidence[i] for i in group] for group in group_into_curves(analysis.evidence)
     ]
@@ -52,14 +53,6 @@ def command(
         "skipped": [{"path": s.path, "reason": s.reason} for s in analysis.skipped],
     }
     print_json(result) if as_json else _print(result)
-
-
-def why_nothing(analysis: Analysis) -> str:
-    if not analysis.skipped:
-        return "There are no files here."
-    # Series come after single files, and say more than a stray README does.
-    last, others = analysis.skipped[-1], len(analysis.skipped) - 1
-    return f"{last.path}: {last.reason}" + (f" ({others} more skipped.)" if others else "")
 
 
 def _series_fields(series: SeriesResult) -> dict[str, Any]:

@@ -59,6 +59,11 @@ class Curve:
         return self.optimum.status == "needs_more_doses"
 
 
+def same_curve_size(wed_a_cm: float | None, wed_b_cm: float | None) -> bool:
+    """Whether a result at one size holds at the other. An unknown size matches none."""
+    return bool(wed_a_cm and wed_b_cm and abs(math.log(wed_a_cm / wed_b_cm)) <= SAME_CURVE_SIZE)
+
+
 def group_into_curves(evidence: Sequence[Evidence]) -> list[list[int]]:
     """Indices of the measurements that differ only in dose."""
     alike: dict[Hashable, list[int]] = defaultdict(list)
@@ -149,7 +154,7 @@ def check_comparable(reference: Sequence[Evidence], candidate: Sequence[Evidence
     a, b = reference[0].measurement, candidate[0].measurement
     if (a.task, a.observer) != (b.task, b.observer):
         raise UnusableInput("The two curves must have the same task and the same observer.")
-    if a.wed_cm is None or b.wed_cm is None or abs(math.log(a.wed_cm / b.wed_cm)) > SAME_CURVE_SIZE:
+    if not same_curve_size(a.wed_cm, b.wed_cm):
         raise UnusableInput("The two curves must come from phantoms of the same, known size.")
     if reference[0].header.simulated != candidate[0].header.simulated:
         raise UnusableInput("A simulated curve cannot be compared with a real one.")
@@ -188,7 +193,7 @@ def _points(evidence: Sequence[Evidence]) -> list[Point]:
 
     copies = Counter(map(photons, evidence))
     return [
-        Point(e.ctdivol_mgy, m.log_d_prime, m.search, m.rod_ratio, copies[photons(e)])
+        Point(float(e.ctdivol_mgy), m.log_d_prime, m.search, m.rod_ratio, copies[photons(e)])
         for e in evidence
         if e.ctdivol_mgy and (m := e.measurement)
     ]

@@ -10,8 +10,10 @@ import numpy as np
 from ml.analysis.curves import Evidence
 from ml.analysis.image_quality import ImageQuality, image_quality
 from ml.analysis.measurement import Examination, Measurement
-from ml.analysis.section_dose import check_ctdivol, dose_share, header_ctdivol
+from ml.analysis.section_dose import dose_share, header_ctdivol
 from ml.analysis.survey import Survey, survey
+from ml.dose.exposure import check_ctdivol, with_reported_dose
+from ml.formats.attachments import EVENT_KINDS, read_events
 from ml.formats.reading import Series, read_paths
 from ml.formats.volume import CtdiPhantomCm, Reconstruction, SeriesHeader, Skipped, Volume
 from ml.observers.linear import DEFAULT_OBSERVER
@@ -65,10 +67,11 @@ def analyze_paths(
         check_ctdivol(value)
     results = []
     seen = set()
-    with read_paths(paths) as inventory:
+    with read_paths(paths, attachments=EVENT_KINDS) as inventory:
+        events = read_events(inventory)
         for series in progress(inventory.series):
             try:
-                volume = series.load()
+                volume = with_reported_dose(series.load(), events)
                 if volume.content_hash in seen:
                     raise UnusableInput("Another series holds the very same images.")
                 seen.add(volume.content_hash)
@@ -124,7 +127,10 @@ def _analyze(volume: Volume, options: Options) -> tuple[SeriesResult, list[str]]
             volume, found.placement, examinations, options.task, options.observer
         )
     modules = [m for m in found.placement.modules if m.module.kind == "inserts"]
-    inserts = tuple(insert for m in modules for _, insert in measure_inserts(volume, m))
+    if quality:
+        inserts = tuple(item.insert for item in quality.inserts)
+    else:
+        inserts = tuple(insert for m in modules for _, insert in measure_inserts(volume, m))
     mas = float(np.mean(volume.rotation_mas))
     if not math.isfinite(mas):
         mas = float(np.mean(volume.tube_current_ma))

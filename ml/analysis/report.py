@@ -26,7 +26,11 @@ def measurement_fields(evidence: Evidence, target_lauc: float) -> dict[str, Any]
         "rod_ratio": m.rod_ratio and m.rod_ratio.value,
         "rod_ratio_ci": m.rod_ratio and m.rod_ratio.interval,
         "rods": [
-            {name: value for name, value in asdict(rod).items() if name in _ROD_FIELDS}
+            {
+                **{name: getattr(rod, name) for name in _ROD_FIELDS},
+                "faintest_contrast_hu": rod.faintest_contrast_hu(target_lauc),
+                "inserted_faintest_contrast_hu": rod.inserted_faintest_contrast_hu(target_lauc),
+            }
             for rod in m.rods
         ],
     }
@@ -52,7 +56,7 @@ def curve_fields(curve: Curve, evidence: Sequence[Evidence]) -> dict[str, Any]:
     }
 
 
-_ROD_FIELDS = {
+_ROD_FIELDS = (
     *("diameter_mm", "nominal_contrast_hu", "contrast_hu", "rods", "slices", "d_prime"),
     *("d_prime_ci", "auc", "lauc", "lauc_ci", "inserted_d_prime", "inserted_lauc"),
-}
+)

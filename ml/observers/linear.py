@@ -27,10 +27,10 @@ def _difference_of_gaussians(noise: Noise, diameter_mm: float) -> Floats:
 
 
 def _gabor(noise: Noise, diameter_mm: float) -> Floats:
-    """Five octaves in four directions, and even, since odd channels do not see a disc."""
+    """Four octaves in four directions, and even, since odd channels do not see a disc."""
     fx, fy = noise.frequencies
     channels = []
-    for center in 0.035 * 2.0 ** np.arange(5):
+    for center in 0.07 * 2.0 ** np.arange(4):
         for angle in np.arange(4) * np.pi / 4:
             lobes = (
                 ((fx - side * np.cos(angle)) ** 2 + (fy - side * np.sin(angle)) ** 2) / center**2
@@ -93,10 +93,10 @@ OBSERVERS = {
         Observer("npw", "Non-prewhitening matched filter", 0.55),
         Observer("npwe", "Non-prewhitening with eye filter", 1.0, eye_filter=True),
         Observer(
-            "cho", "Hotelling, difference-of-Gaussians channels", 0.4, _difference_of_gaussians
+            "cho", "Hotelling, difference-of-Gaussians channels", 0.49, _difference_of_gaussians
         ),
-        Observer("cho-gabor", "Hotelling, Gabor channels", 0.4, _gabor),
-        Observer("cho-lg", "Hotelling, Laguerre-Gauss channels", 0.4, _laguerre_gauss),
+        Observer("cho-gabor", "Hotelling, Gabor channels", 0.59, _gabor),
+        Observer("cho-lg", "Hotelling, Laguerre-Gauss channels", 0.43, _laguerre_gauss),
     )
 }
 DEFAULT_OBSERVER = "npw"

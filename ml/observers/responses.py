@@ -62,8 +62,10 @@ def _clear_of_edges(noise: Noise, template: Floats) -> Mask:
     # The share of the template's energy that lies beyond a straight edge at each distance.
     beyond = np.cumsum(np.bincount(lags_px, kernel.sum(axis=0))[::-1])[::-1] / kernel.sum() / 2
     depth_px = cv2.distanceTransform(np.pad(noise.mask, 1).view(np.uint8), cv2.DIST_L2, 3)
-    valid = depth_px[1:-1, 1:-1] > np.argmax(beyond < 1e-3) + 1
-    if valid.sum() < 0.15 * noise.mask.sum():
+    deepest_px = int(np.quantile(depth_px[1:-1, 1:-1][noise.mask], 0.75))  # a quarter is kept
+    margin_px = min(int(np.argmax(beyond < 1e-3)) + 1, deepest_px)
+    valid = depth_px[1:-1, 1:-1] > margin_px
+    if beyond[margin_px] > 0.01 or valid.sum() < 50:
         raise UnusableInput(
             "The uniform region is too small for this lesion and observer. Scan a larger field."
         )

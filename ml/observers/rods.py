@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from ml.formats.volume import Volume
 from ml.observers.inserted import blurred_disc, lesion_ttf
 from ml.observers.linear import Observer
-from ml.observers.search import Search
+from ml.observers.search import Search, SearchCurve
 from ml.observers.task import DIAMETER_RANGE_MM, Task
 from ml.phantoms.geometry import Circle, field_margin_mm, mean_image, quadratic_basis
 from ml.phantoms.layouts import PlacedModule, Rod
@@ -49,6 +49,17 @@ class RodResult:
     response_ratio: Estimate  # the real rod's signal over the inserted one's, noise aside
     contrast_error: float  # relative; shared by all rods of this material
     blur_sensitivity_per_mm2: float
+    search: SearchCurve
+
+    def faintest_contrast_hu(self, target_lauc: float) -> float | None:
+        """At which a real rod of this size just reaches the target; None if none is seen."""
+        return self._contrast_for(target_lauc, self.d_prime) if self.d_prime_ci.low > 0 else None
+
+    def inserted_faintest_contrast_hu(self, target_lauc: float) -> float:
+        return self._contrast_for(target_lauc, self.inserted_d_prime)
+
+    def _contrast_for(self, target_lauc: float, d_prime: float) -> float:
+        return abs(self.contrast_hu) * self.search.d_prime_for(target_lauc) / d_prime
 
 
 def module_section(volume: Volume, placed: PlacedModule) -> Section:
@@ -166,6 +177,7 @@ def measure_rods(
                     response_ratio=Estimate(answer_hu / true_hu, error_hu / true_hu),
                     contrast_error=contrast.standard_error / true_hu,
                     blur_sensitivity_per_mm2=blur_sensitivity(noise, signal, template),
+                    search=search,
                 )
             )
     return results

@@ -39,11 +39,17 @@ class SearchCurve:
 
     @cached_property
     def _dense(self) -> tuple[Floats, Floats]:
-        # Probits are nearly straight in d', so they extend past the last sample as well.
-        slope = max(0.1, (self.probits[-1] - self.probits[-2]) / (D_PRIMES[-1] - D_PRIMES[-2]))
-        return np.append(D_PRIMES, D_PRIMES[-1] + 20), np.append(
-            self.probits, self.probits[-1] + 20 * slope
-        )
+        # A cubic through the samples, made of their values and slopes.
+        probits = np.array(self.probits)
+        slopes, widths = np.gradient(probits, D_PRIMES, edge_order=2), np.diff(D_PRIMES)
+        t = np.linspace(0, 1, 16, endpoint=False)[:, None]
+        rises = np.diff(probits)
+        bow = (1 - t) * (slopes[:-1] * widths - rises) - t * (slopes[1:] * widths - rises)
+        dense = (probits[:-1] + t * rises + t * (1 - t) * bow).T.ravel()
+        # Past the last sample, probits go on nearly straight.
+        far = probits[-1] + 20 * max(0.1, rises[-1] / widths[-1])
+        d_primes = np.append((D_PRIMES[:-1] + t * widths).T, [D_PRIMES[-1], D_PRIMES[-1] + 20])
+        return d_primes, np.maximum.accumulate(np.append(dense, [probits[-1], far]))
 
 
 @dataclass(frozen=True)

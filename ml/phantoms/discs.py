@@ -27,8 +27,9 @@ def fit_disc(
     diameters_mm: Sequence[float],
     *,
     contrast_range_hu: tuple[float, float] = (-np.inf, np.inf),
+    search: bool = True,
 ) -> Disc:
-    """The best of these diameters within about 2 mm of `near`.
+    """The best of these diameters within about 2 mm of `near`, or on it without `search`.
 
     Blur spreads a rod but keeps its integral, so the contrast is the rod's own, not its peak's.
     """
@@ -56,7 +57,7 @@ def fit_disc(
         )
 
     disc = fit(complex(near.x_mm, near.y_mm))[1]
-    for stride_mm in (1.0, 1.0, 0.5, 0.25):
+    for stride_mm in (1.0, 1.0, 0.5, 0.25) if search else ():
         center = complex(disc.circle.x_mm, disc.circle.y_mm)
         disc = max(
             (fit(center + stride_mm * way) for way in (0, 1, -1, 1j, -1j)), key=lambda f: f[0]

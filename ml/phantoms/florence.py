@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ml.phantoms.discs import Disc, fit_disc
-from ml.phantoms.geometry import Circle, blur, mean_image
+from ml.phantoms.geometry import Circle, Grid, blur, mean_image
 from ml.phantoms.layouts import Module, PlacedModule, Placement, Pose, Rod
 from ml.phantoms.matching import contiguous
 from ml.phantoms.outlines import Outline, Overview
@@ -61,9 +61,7 @@ def find_florence(overview: Overview, uniform: set[int]) -> Placement | None:
             Circle(float(grid.x_mm[c]), float(grid.y_mm[r, 0]), 0)
             for r, c in zip(rows_at, columns_at, strict=True)
         ]
-        discs = [
-            fit_disc(image, fine, p, ROD_DIAMETERS_MM, contrast_range_hu=(38, 66)) for p in places
-        ]
+        discs = _fit_rods(image, fine, places)
         if (module := _module(discs, region, background_hu)) is None:
             return None
         whole_cm = 0.2 * math.sqrt(math.prod(SEMI_AXES_MM) * (1 + background_hu / 1000))
@@ -129,10 +127,23 @@ def _split(block: Ints, amplitude: Floats) -> list[Ints]:
     return [block[:cut], block[cut:]] if clear and step > 0.1 else [block]
 
 
+def _fit_rods(image: Floats, grid: Grid, places: list[Circle]) -> list[Disc]:
+    """Size first, under the known contrasts, since a wider rod mimics a stronger one."""
+    discs = [fit_disc(image, grid, p, ROD_DIAMETERS_MM, contrast_range_hu=(43, 57)) for p in places]
+    discs.sort(key=lambda disc: disc.contrast_hu * disc.circle.radius_mm**2)
+    sizes_mm = [2 * disc.circle.radius_mm for disc in discs]
+    if len(discs) == len(ROD_DIAMETERS_MM) and np.allclose(sizes_mm, ROD_DIAMETERS_MM, atol=1):
+        sizes_mm = list(ROD_DIAMETERS_MM)
+    return [
+        fit_disc(image, grid, disc.circle, [size_mm], contrast_range_hu=(30, 80), search=False)
+        for disc, size_mm in zip(discs, sizes_mm, strict=True)
+    ]
+
+
 def _module(discs: list[Disc], region: Circle, background_hu: float) -> Module | None:
     sizes = [disc.circle.radius_mm for disc in discs]
     found_hu = float(np.average([disc.contrast_hu for disc in discs], weights=np.power(sizes, 3)))
-    if len(set(sizes)) < len(sizes) - 1 or not 38.5 < found_hu < 65:
+    if len(set(sizes)) < len(sizes) or not 36 < found_hu < 65:
         return None
     # Understating a rod's contrast would hide what the reconstruction takes from it.
     nominal_hu = ROD_CONTRASTS_HU[found_hu > 49]

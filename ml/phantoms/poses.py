@@ -27,6 +27,8 @@ def find_pose(
         or (anchor.mirrored == pose.mirrored and abs(_wrap(anchor.roll_deg - pose.roll_deg)) < 5)
     ):
         pose = replace(anchor, x_mm=pose.x_mm, y_mm=pose.y_mm)
+        if module.kind == "patterns":  # nothing is measured on them
+            return pose
     faint = module.kind == "low_contrast"
     if not module.rods or (faint and math.sqrt(len(slices)) < REFINED_SDS * match.amplitude_sd):
         return pose

@@ -11,7 +11,7 @@ from ml.phantoms.outlines import Overview
 from ml.phantoms.structure import central_rod, plain_slices
 from ml.types import Floats, Mask, UnusableInput
 
-REGION_RADIUS_MM = 60.0  # noise falls toward the surface, so keep to the same center in all
+REGION_RADIUS_MM = 50.0  # noise falls toward the surface, so keep to the same center in all
 SMALLEST_REGION_RADIUS_MM = 15.0
 SHORTEST_SECTION_MM = 12.0
 SAME_SIZE = 0.10

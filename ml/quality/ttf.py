@@ -125,7 +125,9 @@ class _Edge:
         spread = self._spread_functions()
         if spread is None:
             return None
-        # A window no wider than the blur needs keeps out noise and a phantom's wall.
+        if source == "surface":
+            spread = (spread[0], _without_wall(*spread))
+        # A window no wider than the blur needs keeps out noise.
         ttf50 = half_frequency(_transform(*spread, self.window_mm)[0]) or 1.0
         ttfs = _transform(*spread, min(self.window_mm, max(3.0, 1.8 / ttf50)))
         if not np.isfinite(ttfs).all() or half_frequency(ttfs[0]) is None:
@@ -214,6 +216,21 @@ class _Edge:
                 for n, distances, values in (whole, *(whole - sums))
             ]
         )
+
+
+def _without_wall(axis_mm: Floats, spread: Floats) -> Floats:
+    """A dense wall overshoots on the inside only, unlike a sharp kernel. Take it as the plateau."""
+    width = max(1, round(0.5 / (axis_mm[1] - axis_mm[0])))
+    smooth = np.convolve(spread[0], np.ones(width) / width, "valid")
+    inner_hu, outer_hu = np.median(smooth[: 2 * width]), np.median(smooth[-2 * width :])
+    overshoot_hu, undershoot_hu = smooth.max() - inner_hu, outer_hu - smooth.min()
+    # Air is often clipped at -1024 HU, so even a small undershoot speaks for the kernel.
+    if overshoot_hu < 0.015 * (inner_hu - outer_hu) or undershoot_hu > min(10, overshoot_hu / 2):
+        return spread
+    peak = int(smooth.argmax()) + width // 2
+    flattened = spread.copy()
+    flattened[:, :peak] = spread[:, peak, None]
+    return flattened
 
 
 def _transform(axis_mm: Floats, spread: Floats, window_mm: float) -> Floats:

@@ -1,0 +1,51 @@
+"""Small simulated scans, and changes to volumes, that the phantom tests share."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from ml.analysis.measurement import Examination
+from ml.analysis.survey import survey
+from ml.phantoms.layouts import built_in_layouts
+from ml.simulation.scans import Scanner, Shape, scan
+
+WATER = (Shape(200, 200, 1000),)
+SMALL = Scanner(matrix=288, pixel_mm=0.75)
+
+
+def water(slices=10, *, dose=6.5, seed=0, scanner=SMALL, scene=WATER):
+    return scan([(scene, slices)], scanner, ctdivol_mgy=dose, seed=seed)
+
+
+def measure(volume, task=None, observer="npw"):
+    found = survey(volume)
+    (section,) = found.sections
+    return Examination(volume, section, found.placement).measure(task, observer)
+
+
+def layout(name):
+    return next(item for item in built_in_layouts() if item.name == name)
+
+
+def plus(volume, hu):
+    return replace(volume, hu=np.rint(volume.hu + hu).astype(np.int16))
+
+
+def places_mm(volume):
+    axis = (np.arange(volume.hu.shape[1]) - (volume.hu.shape[1] - 1) / 2) * volume.pixel_mm
+    return axis, axis[:, None]
+
+
+def moved(volume, *, roll_deg=0.0, x_mm=0.0, y_mm=0.0):
+    size = volume.hu.shape[1]
+    matrix = cv2.getRotationMatrix2D(((size - 1) / 2,) * 2, -roll_deg, 1)
+    matrix[:, 2] += np.array([x_mm, y_mm]) / volume.pixel_mm
+    options = {"borderValue": -1000, "flags": cv2.INTER_CUBIC}
+    images = [cv2.warpAffine(image, matrix, (size, size), **options) for image in volume.hu]
+    return replace(volume, hu=np.array(images))
+
+
+def only(volume, kept):
+    per_slice = ("hu", "z_mm", "repeat", "ctdivol_mgy", "tube_current_ma", "rotation_mas")
+    return replace(volume, **{name: getattr(volume, name)[kept] for name in per_slice})

@@ -1,0 +1,108 @@
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from ctqa_site.commands import main
+from ml.simulation.dicom import write_series
+from ml.simulation.scans import Scanner
+from tests.ml.phantoms import water
+
+QUICK = Scanner(matrix=240, pixel_mm=0.9)
+
+
+def write(folder, doses, *, stated=True, **header):
+    for seed, dose in enumerate(doses):
+        volume = water(8, dose=dose, seed=seed, scanner=QUICK)
+        volume = replace(volume, header=replace(volume.header, description=f"s{seed}", **header))
+        if not stated:
+            volume = replace(volume, ctdivol_mgy=np.full(8, math.nan))
+        write_series(volume, folder / str(seed))
+    return folder
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["analyze", *map(str, arguments)])
+
+
+def result(*arguments):
+    return json.loads(run(*arguments, "--json").stdout)
+
+
+@pytest.fixture(scope="module")
+def ladder(tmp_path_factory):
+    folder = write(tmp_path_factory.mktemp("ladder"), (4.4, 6.9, 10.2))
+    (folder / "notes.txt").write_text("not a scan")
+    return folder
+
+
+def test_a_ladder_gives_a_recommendation_once_it_is_known_to_be_linear(ladder):
+    unknown, linear = (result(ladder, *more) for more in ((), ("--reconstruction", "linear")))
+    before, after = (r["curves"][0]["optimum"] for r in (unknown, linear))
+    assert (before["upper_bound"], before["recommended_mgy"]) == (True, None)
+    assert (after["status"], after["upper_bound"]) == ("found", False)
+    assert 6 < after["ci_mgy"][0] < after["ctdivol_mgy"] < after["ci_mgy"][1] < 7
+    assert 7 < after["recommended_mgy"] < 9
+    assert [m["ctdivol_mgy"] for m in linear["measurements"]] == pytest.approx([4.4, 6.9, 10.2])
+    assert [s["path"].endswith("notes.txt") for s in linear["skipped"]] == [True]
+
+
+def test_the_table_says_the_same(ladder):
+    recommended = result(ladder, "--reconstruction", "linear")["curves"][0]["optimum"][
+        "recommended_mgy"
+    ]
+    assert f"{recommended:.2f} mGy at 20.0 cm" in run(ladder, "--reconstruction", "linear").stdout
+
+
+def test_the_same_files_twice_change_nothing(ladder):
+    assert result(ladder, ladder / "0")["curves"] == result(ladder)["curves"]
+
+
+def test_a_header_that_proves_an_iterative_method_is_not_overruled(tmp_path):
+    write(tmp_path, (4.4, 6.9, 10.2), reconstruction="nonlinear")
+    assert result(tmp_path, "--reconstruction", "linear")["curves"][0]["optimum"]["upper_bound"]
+
+
+def test_one_entered_dose_cannot_label_different_exposures(tmp_path):
+    write(tmp_path, (5, 10), stated=False)
+    assert [m["ctdivol_mgy"] for m in result(tmp_path)["measurements"]] == [None, None]
+    refused = run(tmp_path, "--ctdivol", "5")
+    assert (refused.exit_code, "differ in exposure" in refused.stderr) == (1, True)
+    entered = result(tmp_path, "--ctdivol", "2.25.2=10", "--ctdivol", "5")["measurements"]
+    assert {m["series_uid"]: m["ctdivol_mgy"] for m in entered} == {"2.25.1": 5, "2.25.2": 10}
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_whole_scans_dose_is_scaled_to_each_section_by_tube_current(tmp_path, stated):
+    volume = water(16, scanner=QUICK)
+    current_ma = np.repeat([100.0, 300.0], 8)
+    ctdivol_mgy = np.full(16, 10 if stated else math.nan)
+    write_series(replace(volume, tube_current_ma=current_ma, ctdivol_mgy=ctdivol_mgy), tmp_path)
+    found = result(tmp_path, "--ctdivol", "10")["measurements"]
+    assert [m["ctdivol_mgy"] for m in found] == pytest.approx([5, 15])
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        (("--diameter-mm", "0"), "diameter must be 1 to 25 mm"),
+        (("--contrast-hu", "nan"), "contrast"),
+        (("--target-lauc", "95"), "between 0.5 and 0.999"),
+        (("--ctdivol", "5,2"), "decimal point"),
+        (("--ctdivol", "nothing=5"), "No series"),
+    ],
+)
+def test_a_bad_option_names_its_cause(ladder, option, cause):
+    refused = run(ladder, *option, "--json")
+    assert (refused.exit_code, refused.stdout) == (1, "")
+    assert cause in refused.stderr
+
+
+def test_nothing_to_analyze_is_a_one_line_error(ladder):
+    refused = run(ladder / "notes.txt")
+    assert refused.exit_code == 1
+    assert refused.stderr.count("\n") == 1
+    assert "not a DICOM file" in refused.stderr
