@@ -3,7 +3,7 @@
 import logging
 import multiprocessing
 import os
-import secrets
+import socket
 import threading
 import warnings
 from collections.abc import Iterator
@@ -23,12 +23,19 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _work(name: str, queue: str) -> None:
+def _name(pid: int | None) -> str:
+    return f"{pid}@{socket.gethostname()}"
+
+
+def _work(queue: str) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # pydicom quotes the header values that it dislikes, and those may name a patient.
     warnings.filterwarnings("ignore", module="pydicom")
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # the server has run them, and they load every view
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    app.worker_main(["--quiet", "worker", "--pool=solo", "-n", name, "-Q", queue, *alone])
+    app.worker_main(
+        ["--quiet", "worker", "--pool=solo", "-n", _name(os.getpid()), "-Q", queue, *alone]
+    )
 
 
 def _supervise(queue: str, stopping: threading.Event) -> None:
@@ -41,8 +48,7 @@ def _supervise(queue: str, stopping: threading.Event) -> None:
         with _logging_errors():
             wanted = Job.objects.filter(queue=queue, status__in=UNFINISHED).exists()
     while not stopping.is_set():
-        name = f"worker@{secrets.token_hex(4)}"
-        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(name, queue))
+        worker = multiprocessing.get_context("spawn").Process(target=_work, args=(queue,))
         worker.start()
         while worker.is_alive() and not stopping.wait(WATCH_INTERVAL_S):
             with _logging_errors():
@@ -50,7 +56,7 @@ def _supervise(queue: str, stopping: threading.Event) -> None:
         worker.kill()  # Jobs are durable, so there is nothing to wait for.
         worker.join()
         with _logging_errors():
-            jobs.release(name, crashed=not stopping.is_set())
+            jobs.release(_name(worker.pid), crashed=not stopping.is_set())
         if not stopping.is_set():
             logger.warning("The worker ended with code %s. Starting another.", worker.exitcode)
 

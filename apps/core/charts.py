@@ -15,7 +15,8 @@ Numbers = Sequence[float | None]
 # Okabe and Ito's palette, which color-blind readers can tell apart.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 BLUE, VERMILION, GREEN = PALETTE[:3]
-GRAY = "#5c6773"
+GRAY, PURPLE = "#5c6773", "#5b2c8c"
+FONT = '-apple-system, "Segoe UI", Roboto, "Noto Sans", "Liberation Sans", sans-serif'
 
 
 def plain(text: str) -> str:
@@ -83,16 +84,17 @@ def figure(
     layout = {
         "height": height_px,
         "margin": {"l": 56, "r": 16, "t": 26, "b": 44},
-        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#26313d"},
+        "font": {"family": FONT, "size": 12, "color": "#26313d"},
         "xaxis": axis | {"title": {"text": plain(x_title)}} | (x_axis or {}),
         "yaxis": axis | {"title": {"text": plain(y_title)}} | (y_axis or {}),
         "showlegend": len(traces) > 1,
+        "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
         "shapes": [],
         "annotations": [],
     }
     chart = {"title": title, "data": list(traces), "layout": layout}
     if simulated:  # inside the figure, so that a downloaded picture says it too
-        _annotate(chart, "Simulated data", GRAY, x=1, y=0, xanchor="right", yanchor="bottom")
+        _annotate(chart, "Simulated", PURPLE, x=1, y=0, yshift=-26, xanchor="right", yanchor="top")
     return chart
 
 
@@ -114,4 +116,4 @@ def mark_y(chart: Figure, y: float, label: str, color: str = GRAY) -> None:
     shape = {"y0": y, "y1": y, "x0": 0, "x1": 1, "xref": "paper"}
     style = {"color": color, "width": 1.5, "dash": "dash"}
     chart["layout"]["shapes"].append(shape | {"type": "line", "line": style})
-    _annotate(chart, label, color, x=0, y=y, yref="y", xanchor="left", yanchor="bottom")
+    _annotate(chart, label, color, x=0.01, y=y, yref="y", xanchor="left", yanchor="bottom")

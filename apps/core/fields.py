@@ -22,4 +22,5 @@ class StoredFileField(models.CharField):
     """The name of a file in the store, which keeps a file for as long as any row names it."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"max_length": 80, "db_index": True})
+        options.update(max_length=80, db_index=True)
+        super().__init__(**options)

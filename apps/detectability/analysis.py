@@ -46,7 +46,7 @@ def analyze_protocol(subject: str, progress: jobs.Progress) -> None:
         return  # the survey that is under way ends by asking for another analysis
     rows, reports, problems = [], [], []
     for done, series in enumerate(scans):
-        progress(done / len(scans), f"Measuring series {done + 1} of {len(scans)}")
+        progress(done / len(scans), f"Measuring {series} ({done + 1} of {len(scans)})")
         survey = series.survey
         assert survey is not None
         measurer = Measurer(series, survey, protocol)
@@ -103,8 +103,9 @@ def _fit(
     if reference:
         target = curves.match_reference(reference.curve.result, reference.ctdivol_mgy)
     result = curves.fit_curve(evidence, target)
-    doses = [item.ctdivol_mgy for item in evidence if item.ctdivol_mgy]
-    more = {"label": evidence[0].label, "scanned_mgy": [min(doses), max(doses)] if doses else None}
+    measured = [to_json(measurement_fields(item, target.lauc)) for item in evidence]
+    with_dose = [each for each in measured if each["ctdivol_mgy"]]  # already by rising dose
+    more = {"label": evidence[0].label, "highest": (with_dose or measured)[-1] | {"rods": None}}
     curve = Curve(
         reference=reference,
         evidence_hash=fingerprint([row.inputs_hash for row in rows], stated),
@@ -112,14 +113,8 @@ def _fit(
         summary=to_json(curve_fields(result, evidence) | more),
     )
     return curve, [
-        Point(
-            curve=curve,
-            measurement=row,
-            series=row.series,
-            stated=known,
-            summary=to_json(measurement_fields(item, target.lauc)),
-        )
-        for row, known, item in zip(rows, stated, evidence, strict=True)
+        Point(curve=curve, measurement=row, series=row.series, stated=known, summary=summary)
+        for row, known, summary in zip(rows, stated, measured, strict=True)
     ]
 
 

@@ -13,13 +13,14 @@ from apps.detectability.recommendations import Recommendation
 
 DOSE_AXIS = "CTDIvol (mGy)"
 FREQUENCY_AXIS = "Spatial frequency (1/mm)"
-LEGEND_BELOW = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+_DIAMETER_AXIS = {
+    "x_title": "Diameter (mm)",
+    "x_axis": {"type": "log", "tickvals": [1, 2, 3, 4, 5, 6, 7, 8, 10, 15, 25, 50]},
+}
 
 
 def _figure(curve: Curve, traces: Sequence[charts.Trace], **options: Any) -> Figure:
-    chart = charts.figure(traces, simulated=curve.protocol.simulated, **options)
-    chart["layout"]["legend"] = LEGEND_BELOW
-    return chart
+    return charts.figure(traces, simulated=curve.protocol.simulated, **options)
 
 
 def _measured(points: Sequence[dict[str, Any]], name: str, color: str) -> charts.Trace:
@@ -73,7 +74,7 @@ def lauc_against_dose(recommendation: Recommendation, points: Sequence[Point]) -
         title="LAUC against CTDIvol",
         x_title=DOSE_AXIS,
         y_title="Localization AUC",
-        height_px=400,
+        height_px=420,
         y_axis=_lauc_axis(traces, target),
     )
     charts.mark_y(chart, target, f"{'Reference' if curve.reference else 'Target'} {target:.3g}")
@@ -98,12 +99,19 @@ def evidence(curve: Curve, points: Sequence[Point]) -> dict[str, Figure]:
 
     def family(title: str, x_title: str, y_title: str, xy: Any) -> Figure:
         traces = [
-            charts.line(*xy(p.measurement.result), dose_label(p), charts.ramp(i, len(points)))
-            for i, p in enumerate(points)
+            charts.line(x, y, dose_label(point), charts.ramp(index, len(points)))
+            for index, point in enumerate(points)
+            for x, y in [xy(point.measurement.result)]
         ]
         from_zero = {"rangemode": "tozero"}
         return _figure(
-            curve, traces, title=title, x_title=x_title, y_title=y_title, y_axis=from_zero
+            curve,
+            traces,
+            title=title,
+            x_title=x_title,
+            y_title=y_title,
+            y_axis=from_zero,
+            height_px=350,
         )
 
     return {
@@ -165,7 +173,7 @@ def rods_against_diameter(curve: Curve, point: Point) -> Figure:
             charts.line(size, inserted, f"{contrast_hu} HU, inserted", color, "dot"),
         ]
     title = f"Real and inserted, {dose_label(point)}"
-    return _figure(curve, traces, title=title, x_title="Diameter (mm)", y_title="LAUC")
+    return _figure(curve, traces, title=title, y_title="LAUC", **_DIAMETER_AXIS)
 
 
 def contrast_detail(curve: Curve, points: Sequence[Point]) -> Figure:
@@ -184,7 +192,7 @@ def contrast_detail(curve: Curve, points: Sequence[Point]) -> Figure:
         curve,
         traces,
         title="Contrast-detail",
-        x_title="Diameter (mm)",
+        **_DIAMETER_AXIS,
         y_title="Contrast that reaches the target (HU)",
         y_axis={"rangemode": "tozero"},
     )

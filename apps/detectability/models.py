@@ -140,6 +140,11 @@ class Curve(Result):
         return from_json(Optimum, self.summary["optimum"])
 
     @property
+    def may_flatter(self) -> bool:
+        """Whether the measured points, which are of inserted lesions, may be too optimistic."""
+        return self.summary["reconstruction"] != "linear" or self.optimum.upper_bound
+
+    @property
     def protocol(self) -> Protocol:
         return self.analysis.protocol
 

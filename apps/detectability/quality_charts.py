@@ -1,10 +1,11 @@
 """The figures of an image-quality report, and of a trend."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from apps.core import charts
 from apps.core.charts import BLUE, GRAY, GREEN, VERMILION, Figure
-from apps.detectability.charts import FREQUENCY_AXIS, LEGEND_BELOW
+from apps.detectability.charts import FREQUENCY_AXIS
 from apps.detectability.trends import Track
 from ml.analysis.image_quality import ImageQuality, SectionQuality
 
@@ -20,9 +21,8 @@ def report_figures(quality: ImageQuality, *, simulated: bool) -> list[Figure]:
 
     def add(traces: Sequence[charts.Trace], title: str, x_title: str, y_title: str) -> None:
         if any(trace["x"] for trace in traces):
-            labels = {"title": title, "x_title": x_title, "y_title": y_title}
+            labels: dict[str, Any] = {"title": title, "x_title": x_title, "y_title": y_title}
             figures.append(charts.figure(traces, simulated=simulated, y_axis=FROM_ZERO, **labels))
-            figures[-1]["layout"]["legend"] = LEGEND_BELOW
 
     spectra = [
         charts.line(
@@ -97,6 +97,9 @@ def track_figure(track: Track, *, simulated: bool) -> Figure:
         x_axis={"type": "date", "hoverformat": "%Y-%m-%d", "tickformat": "%Y-%m-%d", "nticks": 4},
     )
     low, high = track.baseline - track.tolerance, track.baseline + track.tolerance
+    shown = [low, high, *(reading.value for reading in track.readings)]
+    room = track.tolerance / 2
+    chart["layout"]["yaxis"]["range"] = [min(shown) - room, max(shown) + room]
     allowed = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": low, "y1": high}
     style = {"fillcolor": GREEN, "opacity": 0.12, "line": {"width": 0}, "layer": "below"}
     chart["layout"]["shapes"].append(allowed | style)

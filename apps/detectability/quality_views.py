@@ -31,7 +31,7 @@ def quality(request: HttpRequest, pk: int) -> HttpResponse:
         "report": report,
         "figures": figures,
         "points": Point.objects.filter(CURRENT_POINT, series=series),
-        "open_jobs": jobs.open_on([series.get_absolute_url(), series.protocol.get_absolute_url()]),
+        "open_jobs": jobs.open_on(series.pages),
     }
     return render(request, "detectability/quality.html", context)
 

@@ -82,7 +82,7 @@ class Recommendation:
                 return "failed", "Dose too low"
             return "good", f"{percent:.0f}% less dose" if percent >= 1 else "Dose is right"
         needs = (
-            (facts["scanned_mgy"] is None, "Enter CTDIvol"),
+            (facts["highest"]["ctdivol_mgy"] is None, "Enter CTDIvol"),
             (optimum.status == "needs_more_doses", "Scan more doses"),
             (optimum.status == "above_range", "Target not reached"),
             (optimum.upper_bound, "Upper bound only"),
@@ -103,7 +103,7 @@ class Recommendation:
         if self.recommended_mgy is not None:
             return f"{size}, {self.recommended_mgy:.2f} mGy finds {lesion}{given}."
         if optimum.status == "above_range":
-            return f"{size}, no dose up to {facts['scanned_mgy'][1]:.3g} mGy finds {lesion}{given}."
+            return f"{size}, no dose up to {facts['highest']['ctdivol_mgy']:.3g} mGy finds {lesion}{given}."
         if optimum.status == "found" and optimum.upper_bound:
             return (
                 f"{size}, {lesion} needs at least {optimum.ctdivol_mgy:.1f} mGy, "

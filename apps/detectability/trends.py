@@ -113,8 +113,10 @@ def _tracks(reports: list[QualityReport], limits: dict[str, Tolerance]) -> list[
             key, value = metric["key"], metric["value"]
             if key not in tracks:
                 own = limits.get(key)
-                around = (own.baseline, own.tolerance) if own else (value, metric["tolerance"])
-                tracks[key] = Track(key, metric["label"], metric["unit"], *around, bool(own), [])
+                base, width = (own.baseline, own.tolerance) if own else (value, metric["tolerance"])
+                tracks[key] = Track(
+                    key, metric["label"], metric["unit"], base, width, bool(own), []
+                )
             within = abs(value - tracks[key].baseline) <= tracks[key].tolerance
             tracks[key].readings.append(Reading(report.series_id, date, value, within))
     return list(tracks.values())

@@ -52,11 +52,13 @@ def protocol_page(request: HttpRequest, pk: int) -> HttpResponse:
     protocol = get_object_or_404(Protocol.objects.select_related("scanner"), pk=pk)
     curves = list(current_curves().filter(analysis__protocol=protocol))
     wanted = _wanted_curve(request, protocol)
-    unexamined = protocol.series.filter(survey_record__isnull=True).only("id")
+    unexamined = protocol.series.filter(survey_record__isnull=True).only("id", "protocol")
     context = {
         "protocol": protocol,
         "analysis": protocol.analyses.filter(CURRENT_ANALYSIS).first(),
-        "open_jobs": jobs.open_on(each.get_absolute_url() for each in (protocol, *unexamined)),
+        "open_jobs": jobs.open_on(
+            [protocol.get_absolute_url(), *(series.get_absolute_url() for series in unexamined)]
+        ),
         "task_form": TaskForm(instance=protocol),
         "siblings": [Recommendation(curve) for curve in curves],
         "earlier": Curve.objects.filter(analysis__protocol=protocol)
@@ -72,11 +74,13 @@ def protocol_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _wanted_curve(request: HttpRequest, protocol: Protocol) -> Curve | None:
     """By `?series=` or `?curve=`. An earlier result stands for the curve that carries it on."""
-    asked = {name: int(pk) for name, pk in request.GET.items() if pk.isdecimal() and len(pk) < 15}
+    asked = {
+        name: int(pk) for name, pk in request.GET.dict().items() if pk.isdecimal() and len(pk) < 15
+    }
     own = Curve.objects.filter(analysis__protocol=protocol).defer("record")
     if "series" in asked:
         return own.filter(points__series=asked["series"]).first()
-    curve = own.filter(pk=asked.get("curve")).first()
+    curve = own.filter(pk=asked.get("curve", 0)).first()
     return curve if curve is None or curve.analysis.current else services.successor(curve)
 
 
@@ -115,15 +119,15 @@ def _curve_context(request: HttpRequest, curve: Curve) -> dict[str, Any]:
     return {
         "curve": curve,
         "recommendation": recommendation,
-        "highest": next((p for p in reversed(points) if p.summary["ctdivol_mgy"]), points[-1]),
         "page": page_of(request, curve.points.select_related("series")),
         "lauc_chart": charts.lauc_against_dose(recommendation, points),
         "charts": charts.evidence(curve, drawn),
-        "rod_charts": rod_charts,
+        "rod_charts": [chart for chart in rod_charts if any(t["x"] for t in chart["data"])],
         "examples": [
             (charts.dose_label(p), p, {e.kind: e for e in p.measurement.examples.all()})
             for p in drawn
         ],
+        "real_rod": with_rods and with_rods[0].measurement.examples.filter(kind="real").first(),
         "ttf": drawn[-1].measurement.result.ttf,
         "first": drawn[0],
         "lacks_dose": not all(point.summary["ctdivol_mgy"] for point in points),

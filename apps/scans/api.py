@@ -23,8 +23,8 @@ from ml.phantoms.layouts import Pose
 from ml.phantoms.sections import Section
 from ml.types import UnusableInput
 
-_SHOWN = {"read_only": True, "allow_null": True}
-_SOURCE = {"help_text": "header, report, user or inferred", **_SHOWN}
+_SHOWN: dict[str, Any] = {"read_only": True, "allow_null": True}
+_SOURCE: dict[str, Any] = {"help_text": "header, report, user or inferred", **_SHOWN}
 
 
 class SeriesSerializer(serializers.ModelSerializer):

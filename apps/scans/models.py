@@ -70,6 +70,11 @@ class Series(models.Model):
         return reverse("series", args=(self.pk,))
 
     @property
+    def pages(self) -> tuple[str, str]:
+        """Where its results are shown, for asking which jobs it still waits for."""
+        return self.get_absolute_url(), reverse("protocol", args=(self.protocol_id,))
+
+    @property
     def survey(self) -> Survey | None:
         """None until the present slices have been examined."""
         return self.survey_record and from_json(Survey, self.survey_record)

@@ -75,7 +75,7 @@ class FinishSerializer(serializers.Serializer):
 class UploadViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     """Folders, files and zips of DICOM on their way in."""
 
-    queryset = Upload.objects.prefetch_related("arrivals__series__protocol")
+    queryset = Upload.objects.prefetch_related("arrivals__series")
     serializer_class = UploadSerializer
     filterset_fields = {"created_at": ["gte"]}
 
@@ -124,8 +124,8 @@ class UploadViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
 
 
 def _parts(request: Request) -> Iterable[uploads.Part]:
-    for field, file in request.FILES.items():
+    for field, files in request.FILES.lists():
         match = re.fullmatch(r"([0-9]{1,9})-([0-9]{1,15})", field)
         if match is None:
             raise UnusableInput("Name each part NUMBER-OFFSET, such as 1-0.")
-        yield int(match[1]), int(match[2]), file
+        yield int(match[1]), int(match[2]), files[0]

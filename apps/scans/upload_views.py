@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 
 from apps.core.views import page_of, refusal_as_message
 from apps.scans import uploads
-from apps.scans.models import Kind, Upload
+from apps.scans.models import Upload
 from ml.formats.sources import MAX_FILES, MAX_UNPACKED_BYTES
 
 LISTED_PER_REASON = 200
@@ -34,12 +34,10 @@ def upload_detail(request: HttpRequest, pk: UUID) -> HttpResponse:
     by_reason: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for item in upload.skipped:
         by_reason[item["reason"]].append(item)
-    series = [arrival.series for arrival in upload.arrivals.all()]
     context = {
         "upload": upload,
         "status": uploads.status(upload),
         "failures": [job for job in uploads.open_jobs(upload) if not job.unfinished],
-        "protocols": list({each.protocol: 0 for each in series if each.kind == Kind.PHANTOM}),
         "skipped": [(r, len(items), items[:LISTED_PER_REASON]) for r, items in by_reason.items()],
     }
     return render(request, "scans/upload.html", context)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from datetime import timedelta
 
+from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 from django.utils import timezone
-from django.core.files.uploadedfile import UploadedFile
 
 from apps.accounts.models import User
 from apps.core import jobs
@@ -111,8 +111,7 @@ def import_demo(subject: str, progress: jobs.Progress) -> None:
 def open_jobs(upload: Upload) -> list[Job]:
     """Everything that stands between the upload and its results."""
     series = [arrival.series for arrival in upload.arrivals.all()]
-    subjects = (upload, *series, *(each.protocol for each in series))
-    return jobs.open_on(subject.get_absolute_url() for subject in subjects)
+    return jobs.open_on([upload.get_absolute_url(), *(page for s in series for page in s.pages)])
 
 
 def status(upload: Upload) -> str:

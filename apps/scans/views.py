@@ -44,7 +44,7 @@ def series_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "survey": series.survey,
         "form": form,
         "viewer": viewer.facts(series),
-        "open_jobs": jobs.open_on([series.get_absolute_url(), series.protocol.get_absolute_url()]),
+        "open_jobs": jobs.open_on(series.pages),
     }
     return render(request, "scans/series.html", context)
 

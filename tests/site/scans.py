@@ -1,6 +1,9 @@
 """Small simulated scans, and ways to get them into the site."""
 
 import io
+import json
+import math
+import re
 import zipfile
 from dataclasses import replace
 
@@ -14,13 +17,16 @@ from ml.simulation.scans import Scanner, Shape, scan, simulated_header
 SMALL = Scanner(matrix=192, pixel_mm=1.0, ttf50_per_mm=0.3, nps_width_per_mm=0.18)
 WATER = (Shape(170, 170, 1000),)
 LADDER_MGY = (2, 4, 8, 16)
+RODS = [(40, 0, 10), (-10, 35, 8), (-30, -25, 6), (12, -45, 6)]  # x, y and diameter in mm
 
 
-def write_scan(folder, ctdivol_mgy=8.0, *, seed=1, slices=8, states_dose=True, **header):
+def write_scan(
+    folder, ctdivol_mgy=8.0, *, seed=1, slices=8, scanner=SMALL, states_dose=True, **header
+):
     """A water phantom as DICOM files. `header` overrides the fields of its SeriesHeader."""
     labels = {"description": f"Water {seed}", "reconstruction": "linear"} | header
     header = replace(simulated_header(f"2.25.{seed}", SMALL), **labels)
-    volume = scan([(WATER, slices)], SMALL, ctdivol_mgy=ctdivol_mgy, seed=seed, header=header)
+    volume = scan([(WATER, slices)], scanner, ctdivol_mgy=ctdivol_mgy, seed=seed, header=header)
     if not states_dose:
         volume = replace(volume, ctdivol_mgy=volume.ctdivol_mgy * float("nan"))
     return write_series(volume, folder / f"scan-{seed}")
@@ -32,6 +38,13 @@ def write_ladder(folder, doses_mgy=LADDER_MGY, *, first_seed=1, **options):
         for seed, dose in enumerate(doses_mgy, first_seed)
         for path in write_scan(folder, dose, seed=seed, **options)
     ]
+
+
+def write_rod_phantom(folder, *, seed, roll_deg=0):
+    cos, sin = math.cos(math.radians(roll_deg)), math.sin(math.radians(roll_deg))
+    rods = tuple(Shape(d, d, 30, x * cos - y * sin, x * sin + y * cos) for x, y, d in RODS)
+    volume = scan([(WATER + rods, 10), (WATER, 10)], SMALL, ctdivol_mgy=20, seed=seed)
+    return write_series(volume, folder / str(seed))
 
 
 def zipped(members, name="scans.zip"):
@@ -72,3 +85,8 @@ def listed(api, name, **query):
     response = api.get(f"/api/{name}/", query)
     assert response.status_code == 200, response.text
     return response.json()["results"]
+
+
+def figures(page):
+    found = re.findall(r'class="chart".*?<script[^>]*>(.*?)</script>', page)
+    return {figure["title"]: figure for figure in map(json.loads, found)}

@@ -1,0 +1,56 @@
+import pytest
+from django.core.management import call_command
+from django.test import Client
+
+from apps.core.spreadsheet import csv_response
+from apps.protocols.models import Scanner
+from tests.site.scans import listed, upload, write_scan
+
+pytestmark = pytest.mark.django_db
+
+
+def test_the_openapi_description_is_valid_and_complete(tmp_path):
+    call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
+
+
+def test_the_migrations_match_the_models():
+    call_command("makemigrations", check=True, dry_run=True)
+
+
+def test_lists_come_in_pages(api):
+    Scanner.objects.bulk_create(Scanner(name=f"CT {n:03}", header_name=n) for n in range(101))
+    first = api.get("/api/scanners/").json()
+    assert (first["count"], len(first["results"])) == (101, 100)
+    assert [row["name"] for row in api.get(first["next"]).json()["results"]] == ["CT 100"]
+
+
+def test_filters_select_and_refuse(api, tmp_path):
+    upload(api, write_scan(tmp_path))
+    real = upload(api, write_scan(tmp_path, seed=2, manufacturer="Acme"))
+    protocol = real["series"][0]["protocol"]
+    for query in ({"simulated": False}, {"protocol": protocol}):
+        assert [s["uid"] for s in listed(api, "series", **query)] == ["2.25.2"]
+        assert [m["series_uid"] for m in listed(api, "measurements", **query)] == ["2.25.2"]
+        assert [c["series_uids"] for c in listed(api, "curves", **query)] == [["2.25.2"]]
+        assert [r["protocol"] for r in listed(api, "recommendations", **query)] == [protocol]
+    assert len(listed(api, "series", upload=real["id"])) == 1
+    assert len(listed(api, "curves", status="needs_more_doses")) == 2
+    assert listed(api, "curves", status="found") == []
+    assert api.get("/api/curves/", {"protocol": "liver"}).status_code == 400
+
+
+def test_a_session_needs_its_csrf_token(user):
+    client = Client(enforce_csrf_checks=True)
+    client.force_login(user)
+    assert client.post("/api/uploads/").status_code == 403
+
+
+def test_deeply_nested_json_is_refused(api):
+    response = api.post("/api/phantoms/", "[" * 100_000, content_type="application/json")
+    assert response.status_code == 400
+
+
+def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
+    row = ["=1+1", "\t@SUM(A1)", "a;=2", "-air", -970.5, None]
+    lines = csv_response("a.csv", "abcdef", [row]).content.decode().splitlines()
+    assert lines[1] == '"\'=1+1","\'\t@SUM(A1)","a;=2","\'-air",-970.5,""'
