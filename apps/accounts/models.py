@@ -7,6 +7,9 @@ from django.db import models
 class User(AbstractUser):
     """A person who may sign in. Staff may add and disable others."""
 
+    # A reader of studies can reach only the views that are marked `open_to_readers`.
+    is_reader = models.BooleanField(default=False, editable=False)
+
 
 class Token(models.Model):
     """A key for REST. Only its hash is kept, so a copy of the database opens nothing."""

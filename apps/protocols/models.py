@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from apps.core.fields import between
 from ml.dose.exposure import CTDIVOL_RANGE_MGY
-from ml.observers.linear import DEFAULT_OBSERVER, OBSERVERS
+from ml.observers.linear import DEFAULT_OBSERVER, find_observer
 from ml.observers.task import DIAMETER_RANGE_MM, Task
 from ml.optimum.recommendation import TARGET_RANGE, Target
 from ml.types import UnusableInput
@@ -15,8 +15,12 @@ CTDIVOL_LIMITS = between(*CTDIVOL_RANGE_MGY)
 TASK_FIELDS = ("diameter_mm", "contrast_hu", "target_lauc", "observer")
 
 
-def observer_choices() -> list[tuple[str, str]]:
-    return [(observer.name, observer.label) for observer in OBSERVERS.values()]
+def valid_observer(name: str) -> None:
+    """Not `choices`, which Django lists at start-up: a site's own observers are in its database."""
+    try:
+        find_observer(name)
+    except UnusableInput as error:
+        raise ValidationError(str(error)) from None
 
 
 def valid_contrast(contrast_hu: float) -> None:
@@ -55,7 +59,9 @@ class Protocol(models.Model):
     target_lauc = models.FloatField(
         "target LAUC", default=Target.lauc, validators=between(*TARGET_RANGE)
     )
-    observer = models.CharField(max_length=30, default=DEFAULT_OBSERVER, choices=observer_choices)
+    observer = models.CharField(
+        max_length=30, default=DEFAULT_OBSERVER, validators=[valid_observer]
+    )
     # The default task suits a contrast abdomen. No saving is claimed until someone vouches for it.
     task_confirmed_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.PROTECT, null=True, editable=False, related_name="+"

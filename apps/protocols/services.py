@@ -7,6 +7,8 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.protocols.models import CurrentDose, Protocol, Scanner
 from apps.protocols.signals import protocol_revised
+from ml.observers.linear import find_observer
+from ml.types import UnusableInput
 
 UNNAMED = "Unnamed protocol"
 
@@ -45,6 +47,8 @@ def rename(named: Protocol | Scanner, name: str) -> None:
 def set_task(protocol: Protocol, *, confirmed_by: User | None, **task: Any) -> None:
     """Change the task. A confirmation holds for exactly the task that was confirmed."""
     protocol.refresh_from_db()
+    if find_observer(task.get("observer", protocol.observer)).simulated and not protocol.simulated:
+        raise UnusableInput("An observer that learned from simulated scans cannot judge real ones.")
     changed = {name: value for name, value in task.items() if getattr(protocol, name) != value}
     if not changed and (confirmed_by is None or protocol.task_confirmed):
         return

@@ -27,11 +27,6 @@ class Readings(Rows):
     def score(self) -> Ints:
         return np.clip(np.rint(self.rating), 0, TOP_SCORE).astype(int)
 
-    def as_person(self) -> "Readings":
-        """Whole scores, and no mark with a score of 0."""
-        score = self.score
-        return Readings(score.astype(float), np.where(score[:, None] > 0, self.mark_mm, np.nan))
-
 
 @dataclass(frozen=True, eq=False)
 class Filter:
@@ -87,18 +82,3 @@ def shuffled_noise(cases: Cases, rng: np.random.Generator) -> Floats:
     for field, other in zip(noise, others, strict=True):
         field[:side, :side] = turned(cases.noise[other, :side, :side], int(rng.integers(8)))
     return noise
-
-
-def simulate_reader(
-    cases: Cases, kernel: Floats, efficiency: float, rng: np.random.Generator
-) -> Readings:
-    """A simulated person, for cases of one task and section and an efficiency of at most 1.
-
-    Their internal noise is their own, so two of them disagree as people do. They give whole scores
-    and click a little beside the place that they mean.
-    """
-    internal = shuffled_noise(cases, rng) * rng.choice(np.array([-1, 1], "f4"), (len(cases), 1, 1))
-    images = efficiency**0.5 * cases.images() + (1 - efficiency) ** 0.5 * internal
-    meant = highest_places(rating_maps(images, cases, kernel), cases.side)
-    click_mm = np.clip(rng.normal(meant.mark_mm, 0.25), 0, FIELD_MM)
-    return Readings(meant.rating, click_mm).as_person()

@@ -26,7 +26,7 @@ class Migration(migrations.Migration):
                 ('diameter_mm', models.FloatField(default=4.0, validators=[apps.core.fields.finite, django.core.validators.MinValueValidator(1.0), django.core.validators.MaxValueValidator(25.0)], verbose_name='lesion diameter (mm)')),
                 ('contrast_hu', models.FloatField(default=45.0, validators=[apps.protocols.models.valid_contrast], verbose_name='lesion contrast (HU)')),
                 ('target_lauc', models.FloatField(default=0.95, validators=[apps.core.fields.finite, django.core.validators.MinValueValidator(0.5), django.core.validators.MaxValueValidator(0.999)], verbose_name='target LAUC')),
-                ('observer', models.CharField(choices=apps.protocols.models.observer_choices, default='npw', max_length=30)),
+                ('observer', models.CharField(default='npw', max_length=30, validators=[apps.protocols.models.valid_observer])),
                 ('task_confirmed_at', models.DateTimeField(editable=False, null=True)),
                 ('revision', models.PositiveIntegerField(default=0, editable=False)),
                 ('task_confirmed_by', models.ForeignKey(editable=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to=settings.AUTH_USER_MODEL)),

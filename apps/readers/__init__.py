@@ -1,0 +1,1 @@
+"""Reader studies, and the observers that learn from them."""

@@ -1,0 +1,112 @@
+"""All that a reader can reach. It knows of pictures and of the reader's own place, not of truth."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.auth.views import PasswordResetConfirmView
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse, reverse_lazy
+from django.views.decorators.http import require_POST
+
+from apps.accounts.middleware import open_to_readers
+from apps.accounts.views import signed_in_user
+from apps.core.views import cleaned
+from apps.readers.forms import AnswerForm
+from apps.readers.models import Reader
+from apps.readers.pictures import read_picture
+from apps.readers.tasks import queue_report
+from ml.observers.task import FIELD_MM
+from ml.readers.building import PRACTICE_CASES
+from ml.types import UnusableInput
+
+LOOKAHEAD = 2  # pictures that the browser loads before they are due
+
+
+class Invitation(PasswordResetConfirmView):
+    template_name = "readers/invitation.html"
+    post_reset_login = True
+    success_url = reverse_lazy("readings")
+
+    def get_user(self, uidb64: str) -> Any:
+        user: Any = super().get_user(uidb64)
+        return user if user and user.is_reader and user.is_active else None
+
+    def render_to_response(self, context: dict[str, Any], **options: Any) -> HttpResponse:
+        if self.validlink:
+            return super().render_to_response(context, **options)
+        messages.error(self.request, "This link is used or too old. Sign in, or ask for a new one.")
+        return redirect("sign-in")
+
+
+def _own(request: HttpRequest, pk: int) -> Reader:
+    readers = Reader.objects.select_related("study__pictures", "study__scanner")
+    return get_object_or_404(readers, pk=pk, user=signed_in_user(request))
+
+
+def _state(reader: Reader) -> dict[str, Any]:
+    position = reader.answered
+    upcoming = [
+        {
+            "picture": reverse("reading-picture", args=(reader.pk, at)),
+            **reader.study.pictures.tasks[reader.order[at] - 1],
+        }
+        for at in range(position, min(position + LOOKAHEAD + 1, len(reader.order)))
+    ]
+    return {
+        "position": position,
+        "practice": PRACTICE_CASES,
+        "total": len(reader.order),
+        "field_mm": FIELD_MM,
+        "upcoming": upcoming,
+    }
+
+
+@open_to_readers
+def readings(request: HttpRequest) -> HttpResponse:
+    readers = signed_in_user(request).readings.select_related("study__scanner").defer("order")
+    rows = [(reader, max(0, reader.answered - PRACTICE_CASES)) for reader in readers]
+    return render(request, "readers/readings.html", {"rows": rows})
+
+
+@open_to_readers
+def reading(request: HttpRequest, pk: int) -> HttpResponse:
+    reader = _own(request, pk)
+    return render(request, "readers/reading.html", {"reader": reader, "state": _state(reader)})
+
+
+@open_to_readers
+def picture(request: HttpRequest, pk: int, position: int) -> HttpResponse:
+    reader = _own(request, pk)
+    if not reader.answered <= position < min(reader.answered + LOOKAHEAD + 1, len(reader.order)):
+        raise Http404
+    return HttpResponse(read_picture(reader.study, reader.order[position]), "image/png")
+
+
+@open_to_readers
+@require_POST
+def answer(request: HttpRequest, pk: int) -> JsonResponse:
+    reader = _own(request, pk)
+    try:
+        record_answer(reader, **cleaned(AnswerForm(request.POST)))
+    except UnusableInput as error:
+        return JsonResponse({"detail": str(error)}, status=400)
+    return JsonResponse(_state(reader))
+
+
+@transaction.atomic
+def record_answer(
+    reader: Reader, *, position: int, score: int, x_mm: float | None, y_mm: float | None
+) -> None:
+    """An answer that is not due, as when it is sent twice or from an old tab, changes nothing."""
+    if score and (x_mm is None or y_mm is None):
+        raise UnusableInput("Mark the lesion first, or score 0.")
+    due = Reader.objects.filter(pk=reader.pk, answered=position)
+    if position < len(reader.order) and due.update(answered=position + 1):
+        if position >= PRACTICE_CASES:
+            mark = {"x_mm": round(x_mm or 0, 2), "y_mm": round(y_mm or 0, 2)} if score else {}
+            reader.ratings.create(case=reader.order[position], score=score, **mark)
+        if position + 1 == len(reader.order):
+            queue_report(reader.study)
+    reader.refresh_from_db(fields=["answered"])

@@ -1,0 +1,109 @@
+"""A study's scores as a CSV table, out and in."""
+
+from typing import IO
+
+import numpy as np
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import HttpResponse
+
+from apps.core.spreadsheet import csv_response
+from apps.readers import services, tasks
+from apps.readers.models import Rating, Reader, Study, truth_of
+from ml.formats.scores import StudyRating, load_study_ratings
+from ml.observers.readings import TOP_SCORE
+from ml.observers.task import FIELD_MM
+from ml.types import UnusableInput
+
+COLUMNS = (
+    *("reader", "profession", "case", "truth", "rating", "localized", "x_mm", "y_mm"),
+    *("treatment", "series", "ctdivol_mgy", "diameter_mm", "contrast_hu", "simulated"),
+)
+
+
+def scores_as_csv(study: Study) -> HttpResponse:
+    """`ctqa lroc` reads it. Each condition is a treatment."""
+    services.check_built(study)
+    truth, rows = truth_of(study), []
+    conditions = [
+        (
+            f"{n}: {c.reconstruction}, {c.ctdivol_mgy:.3g} mGy, {c.diameter_mm:g} mm, "
+            f"{c.contrast_hu:g} HU",
+            *(
+                c.series,
+                round(c.ctdivol_mgy, 3),
+                c.diameter_mm,
+                c.contrast_hu,
+                int(study.simulated),
+            ),
+        )
+        for n, c in enumerate(truth.conditions, 1)
+    ]
+    has_lesion = truth.cases.has_lesion.tolist()
+    for reader in tasks.readers_of(study, tasks.last_rating(study)):
+        rating, marks = reader.readings.rating, reader.readings.mark_mm.tolist()
+        found = truth.cases.localizes(reader.readings.mark_mm)
+        rows += [
+            (
+                *(reader.name, reader.profession, row + 1, int(has_lesion[row]), int(rating[row])),
+                int(found[row]) if has_lesion[row] else "",
+                *(marks[row] if rating[row] else ("", "")),
+                *conditions[truth.condition[row]],
+            )
+            for row in np.flatnonzero(~np.isnan(rating)).tolist()
+        ]
+    return csv_response(f"study-{study.pk}-scores.csv", COLUMNS, rows)
+
+
+def import_scores(study: Study, file: IO[bytes]) -> int:
+    """Add the table's new ratings, all or none, and return how many there were."""
+    services.check_built(study)
+    ratings = load_study_ratings(
+        file, cases=study.design.cases, top_score=TOP_SCORE, field_mm=FIELD_MM
+    )
+    has_lesion = truth_of(study).cases.has_lesion
+    by_reader: dict[str, list[StudyRating]] = {}
+    for each in ratings:
+        if each.has_lesion not in (None, bool(has_lesion[each.case - 1])):
+            raise UnusableInput(
+                f"Line {each.line}: the truth of case {each.case} is not this study's, "
+                "so the table belongs to another study."
+            )
+        by_reader.setdefault(each.reader, []).append(each)
+    with transaction.atomic():
+        new = [row for own in by_reader.values() for row in _new_ratings(study, own)]
+        Rating.objects.bulk_create(new)
+        if new:
+            tasks.queue_report(study)
+    return len(new)
+
+
+def _new_ratings(study: Study, own: list[StudyRating]) -> list[Rating]:
+    first = own[0]
+    reader = study.readers.filter(name=first.reader).first()
+    if reader is None:
+        try:
+            Reader(name=first.reader, profession=first.profession or "-").clean_fields(
+                exclude=("study", "user", "order")
+            )
+        except ValidationError as error:
+            column, problems = next(iter(error.message_dict.items()))
+            raise UnusableInput(f"Line {first.line}, {column}: {problems[0]}") from error
+        reader = services.add_reader(study, first.reader, first.profession)
+    kept = {row[0]: row[1:] for row in reader.ratings.values_list("case", "score", "x_mm", "y_mm")}
+    new = []
+    for each in own:
+        x_mm, y_mm = each.mark_mm or (None, None)
+        if each.case in kept:
+            if kept[each.case] != (each.score, x_mm, y_mm):
+                raise UnusableInput(
+                    f"Line {each.line}: {reader} has rated case {each.case} differently, "
+                    "and a rating is never changed."
+                )
+        elif reader.user_id:
+            raise UnusableInput(f"Line {each.line}: {reader} reads this study in the browser.")
+        else:
+            new.append(
+                Rating(reader=reader, case=each.case, score=each.score, x_mm=x_mm, y_mm=y_mm)
+            )
+    return new

@@ -1,0 +1,154 @@
+"""What physicists do with a study."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+
+from django.contrib.auth.tokens import default_token_generator
+from django.db import transaction
+from django.db.models import QuerySet
+from django.urls import reverse
+from django.utils.http import urlsafe_base64_encode
+
+from apps.accounts.models import User
+from apps.core import jobs
+from apps.core.models import Job, Queue
+from apps.core.records import to_json
+from apps.detectability.models import CURRENT_POINT, Point
+from apps.readers import tasks
+from apps.readers.models import Rating, Reader, Study, Training, truth_of
+from apps.scans.models import Series
+from ml.readers.analysis import countable
+from ml.readers.building import PRACTICE_CASES, Design
+from ml.readers.calibration import FEWEST_RATINGS
+from ml.types import UnusableInput
+
+MOST_READERS = 100
+
+
+def usable_points() -> QuerySet[Point]:
+    """The measured sections that have a CTDIvol."""
+    return Point.objects.filter(CURRENT_POINT, stated__ctdivol_mgy__gt=0).select_related(
+        "series", "curve__analysis__protocol__scanner"
+    )
+
+
+@transaction.atomic
+def create_study(
+    user: User,
+    *,
+    name: str,
+    series: Iterable[Series],
+    cases: int,
+    diameters_mm: Sequence[float],
+    contrasts_hu: Sequence[float] = (),
+    window_hu: float | None = None,
+) -> Study:
+    points = list(usable_points().filter(series__in=series))
+    if lacking := set(series) - {point.series for point in points}:
+        raise UnusableInput(
+            f"{lacking.pop()} has no measured uniform section with a CTDIvol. "
+            "Its protocol's page says what is missing."
+        )
+    design = Design(
+        cases, *(tuple(sorted(set(v))) for v in (diameters_mm, contrasts_hu)), window_hu
+    )
+    design.check(len(points))
+    if len({point.curve.protocol.simulated for point in points}) > 1:
+        raise UnusableInput("A study cannot mix simulated and real series.")
+    study = Study.objects.create(
+        name=name,
+        scanner=points[0].curve.protocol.scanner,
+        design_record=to_json(design),
+        seed=secrets.randbits(62),
+        created_by=user,
+    )
+    study.points.set(points)
+    page, title = study.get_absolute_url(), f"Building {study}"
+    jobs.enqueue(tasks.build_study, study.pk, title=title, page=page, simulated=study.simulated)
+    return study
+
+
+@transaction.atomic
+def delete_study(study: Study) -> None:
+    if Rating.objects.filter(reader__study=study).exists():
+        raise UnusableInput("A study that has ratings is kept.")
+    Job.objects.filter(page=study.get_absolute_url()).delete()
+    study.delete()
+
+
+def check_built(study: Study) -> None:
+    if not study.built:
+        raise UnusableInput("The study's cases are not built yet.")
+
+
+def add_reader(study: Study, name: str, profession: str, user: User | None = None) -> Reader:
+    if study.readers.filter(name__iexact=name).exists():
+        raise UnusableInput(f"The study already has a reader named {name}.")
+    if study.readers.count() >= MOST_READERS:
+        raise UnusableInput(f"A study has at most {MOST_READERS} readers.")
+    cases, order = study.design.cases, []
+    if user:
+        practice = range(cases + 1, cases + PRACTICE_CASES + 1)
+        order = [*practice, *secrets.SystemRandom().sample(range(1, cases + 1), cases)]
+    profession = " ".join(profession.split()).capitalize() or "Not stated"
+    return study.readers.create(name=name, profession=profession, user=user, order=order)
+
+
+@transaction.atomic
+def invite(study: Study, *, name: str, profession: str) -> Reader:
+    """Give the study to a reader's account, which is made if it is new."""
+    check_built(study)
+    user = User.objects.filter(username__iexact=name).first()
+    if user and not user.is_reader:
+        raise UnusableInput(
+            f"{name} is an account that can see the truth. Choose another name to read under."
+        )
+    user = user or User.objects.create_user(name, is_reader=True)
+    return add_reader(study, user.username, profession, user)
+
+
+def invitation_path(reader: Reader) -> str:
+    """Where the reader chooses a password. It works once, and for three days."""
+    if reader.user is None:
+        raise UnusableInput("This reader's scores were imported, so there is no account.")
+    account = urlsafe_base64_encode(str(reader.user.pk).encode())
+    return reverse("invitation", args=(account, default_token_generator.make_token(reader.user)))
+
+
+def analyze(study: Study) -> Job:
+    check_built(study)
+    if not countable(truth_of(study), tasks.readers_of(study, tasks.last_rating(study))):
+        raise UnusableInput(
+            "No reader has yet read two empty and two lesion cases of each lesion in each section."
+        )
+    return tasks.queue_report(study)
+
+
+@transaction.atomic
+def order_training(study: Study, user: User, *, observer: str, from_scratch: bool = False) -> Job:
+    check_built(study)
+    if from_scratch and observer == "npw":
+        raise UnusableInput("The matched filter is calibrated, not trained from scratch.")
+    if (count := Rating.objects.filter(reader__study=study).count()) < FEWEST_RATINGS:
+        raise UnusableInput(f"Learning needs {FEWEST_RATINGS} ratings, and the study has {count}.")
+    training, _ = study.trainings.get_or_create(
+        observer=observer,
+        from_scratch=from_scratch,
+        last_rating=tasks.last_rating(study),
+        defaults={"ordered_by": user},
+    )
+    if hasattr(training, "version"):
+        raise UnusableInput(f"{training.version.name} has already learned from these ratings.")
+    return _running(training) or jobs.enqueue(
+        tasks.train,
+        training.pk,
+        title=f"{training} on {study}",
+        page=study.get_absolute_url(),
+        simulated=study.simulated,
+        queue=Queue.TRAINING,
+    )
+
+
+def _running(training: Training) -> Job | None:
+    newest = jobs.jobs_of(tasks.train, training.pk).first()
+    return newest if newest and newest.unfinished else None

@@ -1,0 +1,164 @@
+"""The jobs: building a study, analyzing it, and learning from it."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from django.db import transaction
+
+from apps.core import jobs, store
+from apps.core.models import Job
+from apps.core.records import from_json, to_json
+from apps.detectability.models import Measurement, Point
+from apps.readers.models import (
+    ObserverVersion,
+    Pictures,
+    Rating,
+    Report,
+    Study,
+    Training,
+    Truth,
+    truth_of,
+    versions,
+)
+from apps.readers.pictures import write_pictures
+from ml.analysis.measurement import Examination
+from ml.formats.volume_file import load_volume
+from ml.observers.linear import OBSERVERS
+from ml.observers.readings import Readings
+from ml.phantoms.layouts import Placement
+from ml.readers import analysis, building, learning
+from ml.readers.study import StudyCases, readings_as_table, readings_of
+
+PROGRESS_STEP = 0.01  # each report is a write to the database
+
+
+def build_study(subject: str, progress: jobs.Progress) -> None:
+    study = Study.objects.filter(pk=int(subject)).first()
+    if study is None or study.built:
+        return
+    points = study.points.select_related("series", "measurement", "curve__analysis__protocol")
+    built = building.build_study(
+        _sources(list(points)), study.design, seed=study.seed, progress=progress
+    )
+    progress(1, "Saving the pictures")
+    write = partial(write_pictures, pictures=built.pictures, cases=study.design.cases)
+    pictures, truth = store.put(write, ".zip"), store.put(built.truth.save, ".npz")
+    shown = {"file": pictures, "window_hu": built.window_hu, "tasks": to_json(built.tasks)}
+    with transaction.atomic():
+        if Study.objects.filter(pk=study.pk, pictures=None).exists():
+            Pictures.objects.create(study=study, **shown)
+            Truth.objects.create(study=study, file=truth)
+
+
+def _sources(points: Sequence[Point]) -> list[building.Source]:
+    curves = {point.curve for point in points}
+    several = len({curve.analysis.protocol_id for curve in curves}) > 1
+    names = {curve: f"{curve.protocol.name} · " * several + str(curve) for curve in curves}
+    uses = Counter(names.values())
+    return [
+        building.Source(
+            str(point.series),
+            name if uses[name] == 1 else f"{name} (result {point.curve_id})",
+            point.stated["ctdivol_mgy"],
+            partial(_examine, point.measurement),
+        )
+        for point in points
+        for name in [names[point.curve]]
+    ]
+
+
+def _examine(row: Measurement) -> Examination:
+    volume = load_volume(store.path_of(row.file))
+    return Examination(volume, row.result.section, from_json(Placement, row.placement))
+
+
+def last_rating(study: Study) -> int:
+    ratings = Rating.objects.filter(reader__study=study).order_by("-id")
+    return ratings.values_list("id", flat=True).first() or 0
+
+
+def readers_of(study: Study, up_to: int) -> list[analysis.Reader]:
+    """Everyone's readings, as they stood when the rating with the id `up_to` came in."""
+    readers = []
+    for reader in study.readers.defer("order"):
+        rows = reader.ratings.filter(id__lte=up_to).values_list("case", "score", "x_mm", "y_mm")
+        given, table = (
+            np.array(rows, float).reshape(-1, 4),
+            np.full((study.design.cases, 3), np.nan),
+        )
+        table[given[:, 0].astype(int) - 1] = given[:, 1:]
+        readers.append(analysis.Reader(reader.name, reader.profession, readings_of(table)))
+    return readers
+
+
+def queue_report(study: Study) -> Job:
+    page, title = study.get_absolute_url(), f"Analyzing {study}"
+    return jobs.enqueue(report_study, study.pk, title=title, page=page, simulated=study.simulated)
+
+
+def report_study(subject: str, progress: jobs.Progress) -> None:
+    study = Study.objects.filter(pk=int(subject), pictures__isnull=False).first()
+    if study is None:
+        return
+    truth, up_to = truth_of(study), last_rating(study)
+    if readers := analysis.countable(truth, readers_of(study, up_to)):
+        result = analysis.analyze_study(truth, readers, truth.observers | _held_out(study))
+        Report.objects.create(study=study, last_rating=up_to, record=to_json(result))
+
+
+def _held_out(study: Study) -> dict[str, Readings]:
+    """The newest observer of each kind that learned from the study, on slices new to it."""
+    newest = {str(v.training): v for v in versions().filter(training__study=study).reverse()}
+    return {v.name: readings_of(np.load(store.path_of(v.held_out))) for v in newest.values()}
+
+
+def train(subject: str, progress: jobs.Progress) -> None:
+    training = Training.objects.filter(pk=int(subject), version=None).first()
+    if training is None:
+        return
+    progress(0, "Loading the cases")
+    learned = _learn(training, truth_of(training.study, pixels=True), _sparingly(progress))
+    table, weights = readings_as_table(learned.held_out), learned.weights
+    fields = {
+        "calibration_record": to_json(learned.calibration),
+        "gap": to_json(learned.gap),
+        "held_out": store.put(lambda path: np.save(path, table), ".npy"),
+        "weights": store.put(lambda p: p.write_bytes(weights), ".safetensors") if weights else "",
+    }
+    with transaction.atomic():
+        progress(1, "Saving")  # raises if the job was canceled at the last moment
+        ObserverVersion.objects.get_or_create(training=training, defaults=fields)
+        queue_report(training.study)
+
+
+def _learn(training: Training, truth: StudyCases, progress: jobs.Progress) -> learning.Learned:
+    everyone = readers_of(training.study, training.last_rating)
+    readers = [reader.readings for reader in analysis.countable(truth, everyone)]
+    if (start := OBSERVERS[training.observer].weights) is None:
+        return learning.learn_efficiency(truth, readers, progress)
+    import torch
+
+    torch.set_num_threads(max(1, (os.cpu_count() or 1) // 2))  # the rest serve pages and uploads
+    return learning.learn_network(
+        truth,
+        readers,
+        start,
+        from_scratch=training.from_scratch,
+        seed=training.pk,
+        progress=progress,
+    )
+
+
+def _sparingly(progress: jobs.Progress) -> jobs.Progress:
+    reported = 0.0
+
+    def report(share: float, step: str) -> None:
+        nonlocal reported
+        if share >= reported + PROGRESS_STEP:
+            progress(share, step)
+            reported = share
+
+    return report
