@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
 from django.db import transaction
 from PIL import Image
 
@@ -18,8 +17,6 @@ from ml.analysis.section_dose import dose_share, header_ctdivol
 from ml.analysis.survey import Survey
 from ml.formats.volume import Volume
 from ml.phantoms.sections import Section
-
-NARROWEST_WINDOW_HU = 60
 
 
 class Measurer:
@@ -90,9 +87,8 @@ class Measurer:
 
 
 def _picture(kind: str, example: pictures.Example) -> Example:
-    # The window follows the lesion and not the noise, so that doses can be compared by eye.
-    window_hu = max(NARROWEST_WINDOW_HU, 4 * abs(example.contrast_hu))
-    gray = np.clip(128 + 255 * example.image / window_hu, 0, 255).astype(np.uint8)
+    window_hu = pictures.window_hu(example.contrast_hu)
+    gray = pictures.gray_levels(example.image, window_hu)
     caption = {
         "diameter_mm": example.diameter_mm,
         "contrast_hu": example.contrast_hu,

@@ -15,7 +15,9 @@ from ml.observers.rods import RodImages
 from ml.observers.task import FIELD_MM, Task
 from ml.phantoms.geometry import Circle, Grid
 from ml.phantoms.outlines import middle_outline
-from ml.types import Floats
+from ml.types import Floats, Ints
+
+NARROWEST_WINDOW_HU = 60
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Example:
     row: float
     diameter_mm: float
     contrast_hu: float
+
+
+def window_hu(contrast_hu: float) -> float:
+    """The window follows the lesion and not the noise, so that doses can be compared by eye."""
+    return max(NARROWEST_WINDOW_HU, 4 * abs(contrast_hu))
+
+
+def gray_levels(image: Floats, width_hu: float) -> Ints:
+    return np.clip(128 + 255 * image / width_hu, 0, 255).astype(np.uint8)
 
 
 def overlays(volume: Volume, survey: Survey) -> list[Overlay]:
