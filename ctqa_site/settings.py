@@ -53,6 +53,7 @@ INSTALLED_APPS = [
     "apps.detectability",
     "apps.readers",
     "apps.doses",
+    "apps.whatif",
 ]
 
 MIDDLEWARE = [

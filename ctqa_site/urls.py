@@ -11,6 +11,7 @@ from apps.protocols import api as protocols
 from apps.readers import api as readers
 from apps.scans import api as scans
 from apps.scans.upload_api import UploadViewSet
+from apps.whatif import api as whatif
 
 router = DefaultRouter()
 router.include_format_suffixes = False
@@ -32,6 +33,10 @@ router.register("protocol-doses", doses.ProtocolDosesViewSet, "protocol-doses")
 router.register("dose-models", doses.DoseModelViewSet, "dose-model")
 router.register("studies", readers.StudyViewSet)
 router.register("observer-versions", readers.ObserverVersionViewSet)
+router.register("what-if", whatif.WhatIfViewSet, "what-if")
+router.register("scenarios", whatif.ScenarioViewSet)
+router.register("capri-trainings", whatif.TrainingViewSet, "capri-training")
+router.register("capri-inferences", whatif.InferenceViewSet, "capri-inference")
 
 urlpatterns = [
     path("", include("apps.accounts.urls")),
@@ -40,6 +45,7 @@ urlpatterns = [
     path("", include("apps.scans.urls")),
     path("", include("apps.detectability.urls")),
     path("", include("apps.doses.urls")),
+    path("", include("apps.whatif.urls")),
     path("", include("apps.readers.urls")),
     path("api/", include((router.urls, "api"))),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),

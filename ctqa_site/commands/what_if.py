@@ -17,15 +17,14 @@ from ctqa_site.commands.output import (
     with_progress,
 )
 from ml.analysis.files import Options, analyze_paths
-from ml.formats.organs import ORGANS, Organ
 from ml.optimum.recommendation import Target
 from ml.types import UnusableInput
 from ml.whatif.limits import Limits
 from ml.whatif.model import fit_evidence
-from ml.whatif.prediction import Prediction, predict
+from ml.whatif.prediction import Prediction, report
 from ml.whatif.quantities import quantities, settings_text
-from ml.whatif.search import Best, Search, search
-from ml.whatif.settings import MATERIALS, RANGES, Material, parse_setting
+from ml.whatif.search import OBJECTIVES, SEARCHED, Best, Search, search
+from ml.whatif.settings import MATERIALS, RANGES, Material, parse_settings
 
 
 @click.command()
@@ -41,7 +40,7 @@ from ml.whatif.settings import MATERIALS, RANGES, Material, parse_setting
 )
 @click.option(
     "--best",
-    type=click.Choice(["ctdivol", *ORGANS]),
+    type=click.Choice(OBJECTIVES),
     help="Also search for the lowest dose of this kind that meets the target.",
 )
 @click.option("--limit-kvp", type=float, multiple=True, help="A voltage that the scanner has.")
@@ -54,7 +53,7 @@ def command(
     entries: tuple[str, ...],
     kernel: str,
     material: Material,
-    best: Organ | None,
+    best: str | None,
     limit_kvp: tuple[float, ...],
     limit_mas: tuple[float, float] | None,
     limit_pitch: tuple[float, float] | None,
@@ -66,46 +65,38 @@ def command(
 
     What is not set stays as in the highest-dose series.
     """
-    changes, limits = _changes(entries), _limits(limit_kvp, limit_mas, limit_pitch)
+    changes = parse_settings(map(_name_and_value, entries))
+    limits = _limits(limit_kvp, limit_mas, limit_pitch)
     analysis = analyze_paths(paths, options, progress=lambda all_: with_progress(all_, "Analyzing"))
     if not analysis.evidence:
         raise UnusableInput(why_nothing(analysis.skipped))
     model = fit_evidence(analysis.evidence, target, material=material)
     scenario = model.scenario(changes, kernel)
-    today, prediction = predict(model, model.today), predict(model, scenario)
-    found = None
-    if best:
-        found = search(model, scenario, limits, best if best in ORGANS else None)
+    result = report(model, scenario)
+    found = search(model, scenario, limits, best) if best else None
     skipped = [{"path": s.path, "reason": s.reason} for s in analysis.skipped]
     if as_json:
         task = {**asdict(options.task), "target_lauc": target.lauc, "observer": options.observer}
         print_json(
             {
                 "task": task | {"material": material},
-                "prediction": asdict(prediction),
-                "today": asdict(today),
-                "reconstructions": [{"key": f.key, "name": f.name} for f in model.families],
+                **asdict(result),
                 "search": found and asdict(found),
                 "skipped": skipped,
             }
         )
         return
     print_skipped(skipped)
-    _print(today, prediction)
+    _print(result.today, result.prediction)
     if found:
         _print_search(found)
 
 
-def _changes(entries: tuple[str, ...]) -> dict[str, float]:
-    changes: dict[str, float] = {}
-    for entry in entries:
-        name, equals, text = (part.strip() for part in entry.partition("="))
-        if not equals:
-            raise UnusableInput(f"--set needs NAME=VALUE, such as kvp=100, not '{entry}'.")
-        value = parse_setting(name, text)
-        if changes.setdefault(name, value) != value:
-            raise UnusableInput(f"--set gives two values for {name}.")
-    return changes
+def _name_and_value(entry: str) -> tuple[str, str]:
+    name, equals, text = entry.partition("=")
+    if not equals:
+        raise UnusableInput(f"--set needs NAME=VALUE, such as kvp=100, not '{entry}'.")
+    return name.strip(), text
 
 
 def _limits(
@@ -129,9 +120,8 @@ def _print(today: Prediction, prediction: Prediction) -> None:
         rows.append((f"{new.label} {new.unit}".strip(), *cells))
     title = "From simulated scans" if prediction.simulated else ""
     print_table(title, ("", "Today", "What if (95% interval)"), rows)
-    reasons = dict.fromkeys(organ.reason for organ in prediction.organs if organ.reason)
-    if notes := [*prediction.notes, *reasons]:
-        print_table("", ("Notes",), ((note,) for note in notes))
+    if prediction.notes:
+        print_table("", ("Notes",), ((note,) for note in prediction.notes))
 
 
 def _print_search(found: Search) -> None:
@@ -142,7 +132,8 @@ def _print_search(found: Search) -> None:
         if p is None:
             return "none"
         organs = [f", {o.organ} {cell(o.dose_mgy, 2)} mGy" for o in p.organs if o.organ == goal]
-        return f"{cell(p.ctdivol_mgy, 2)} mGy{''.join(organs)}: {settings_text(p)} ({p.support})"
+        settings = settings_text(p, only=SEARCHED)
+        return f"{cell(p.ctdivol_mgy, 2)} mGy{''.join(organs)}: {settings} ({p.support})"
 
     goal = found.objective
     columns = ("WED cm", f"LAUC {found.target_lauc:g} just reached at", "Recommended")

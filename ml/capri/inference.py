@@ -1,7 +1,8 @@
 """SNR of given samples as scanned, and under changed settings."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -102,3 +103,9 @@ def infer(ensemble: "Ensemble", scope: Scope, samples: Samples, change: Change) 
             samples.settings.tolist(), samples.values.tolist(), numbers.tolist(), strict=True
         )
     ]
+
+
+def mean_answer(answers: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """The mean of each predicted SNR, over answers given as dictionaries."""
+    names = ("snr", "intervention_snr", "counterfactual_snr")
+    return {name: float(np.mean([answer[name] for answer in answers])) for name in names}

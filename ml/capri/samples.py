@@ -1,8 +1,7 @@
-"""What CAPRI-CT learns from, and how it is split."""
+"""What CAPRI-CT learns from, how it is split, and for how long it is learned."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ml.types import Floats, Ints, Mask, UnusableInput
 
 PATCH_PX = 12
+BATCH = 64
 FEWEST_SAMPLES = 40
 QUANTILES = 20
 EXTREME_SHARE = 0.05  # at each end
@@ -40,6 +40,18 @@ class Samples:
     @property
     def setting_ids(self) -> Ints:
         return np.unique(self.settings, axis=0, return_inverse=True)[1]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    members: int = 5
+    epochs: int = 30
+    fewest_steps: int = 200
+    most_steps: int = 3000
+    seed: int = 0
+
+    def steps(self, samples: int) -> int:
+        return min(max(self.epochs * samples // BATCH, self.fewest_steps), self.most_steps)
 
 
 def as_patch(image: Floats) -> Floats:
@@ -77,9 +89,9 @@ def sampling_weights(values: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def save_samples(samples: Samples, file: IO[bytes]) -> None:
+def save_samples(samples: Samples, path: Path) -> None:
     arrays = {name: value for name, value in vars(samples).items() if value is not None}
-    np.savez_compressed(file, **arrays)
+    np.savez_compressed(path, **arrays)
 
 
 def load_samples(path: Path) -> Samples:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ml.capri.ensemble import Ensemble
 from ml.capri.results import Effect, Score, Study, mean_per_setting, score
-from ml.capri.samples import AGENT, Samples, held_out_rows
-from ml.capri.training import Progress, Schedule, no_progress, part_of, train_ensemble
+from ml.capri.samples import AGENT, Samples, Schedule, held_out_rows
+from ml.capri.training import Progress, no_progress, part_of, train_ensemble
 from ml.types import Floats, Ints
 
 ABLATIONS: dict[str, dict[str, Any]] = {

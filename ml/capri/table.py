@@ -30,7 +30,6 @@ _HOLE = re.compile(r"(\d{1,9})(?:\.\w+)?$")
 @dataclass(frozen=True, eq=False)
 class Dataset:
     samples: Samples
-    lines: list[int]  # of the table, one per sample
     duplicates: int  # rows left out
 
 
@@ -58,7 +57,7 @@ def read_dataset(paths: Sequence[Path], *, labeled: bool = True) -> Dataset:
         except READ_ERRORS as error:
             raise UnusableInput(unreadable(error)) from error
     kept = _first_of_each(table, samples) if labeled else np.ones(len(samples), bool)
-    return Dataset(samples[kept], np.array(table.lines)[kept].tolist(), int((~kept).sum()))
+    return Dataset(samples[kept], int((~kept).sum()))
 
 
 def _samples(table: Table, images: Floats | None, *, labeled: bool) -> Samples:

@@ -1,7 +1,7 @@
 """Training CAPRI-CT's networks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,29 +11,16 @@ from torch.nn import functional
 
 from ml.capri.ensemble import Coding, Ensemble
 from ml.capri.networks import Architecture, Network
-from ml.capri.samples import Samples, sampling_weights
+from ml.capri.samples import BATCH, Samples, Schedule, sampling_weights
 from ml.types import Ints
 
 Progress = Callable[[float], None]  # of the share that is done
 
-BATCH = 64
 LEARNING_RATE = 4e-3
 WEIGHT_DECAY = 0.05
 KL_WEIGHT = 1e-3
 HUBER_SD = 0.3  # errors beyond this share of the values' SD count in proportion
 _REPORT_STEPS = 25
-
-
-@dataclass(frozen=True)
-class Schedule:
-    members: int = 5
-    epochs: int = 30
-    fewest_steps: int = 200
-    most_steps: int = 3000
-    seed: int = 0
-
-    def steps(self, samples: int) -> int:
-        return min(max(self.epochs * samples // BATCH, self.fewest_steps), self.most_steps)
 
 
 def no_progress(share: float) -> None:

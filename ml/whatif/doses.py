@@ -1,15 +1,14 @@
-"""SSDE and organ doses of a patient who has one size and one CTDIvol along the whole scan."""
+"""SSDE and organ doses at a predicted CTDIvol, with that prediction's uncertainty added."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ml.dose.models import DEFAULT_MODEL, Subject
+from ml.dose.by_size import Setting, TypicalDose, dose_at_size
+from ml.dose.models import DoseModel, Subject
 from ml.dose.regional import NO_CTDIVOL, NO_PHANTOM
-from ml.dose.ssde import size_specific_dose
 from ml.formats.header import HEAD_WORDS
-from ml.formats.organs import ORGANS, Organ
-from ml.formats.volume import CtdiPhantomCm
-from ml.types import Interval, UnusableInput
+from ml.formats.organs import ORGANS
+from ml.types import Interval
 from ml.whatif.family import Family
 from ml.whatif.scans import Z_95
 
@@ -17,11 +16,11 @@ SSDE_SD = 0.05  # a judgment of the conversion factor's own error
 
 
 @dataclass(frozen=True)
-class OrganEstimate:
-    organ: Organ
-    dose_mgy: float | None = None
-    interval_mgy: Interval | None = None
-    reason: str | None = None  # why there is no dose
+class PatientDose:
+    ssde_mgy: float | None
+    ssde_interval_mgy: Interval | None
+    organs: tuple[TypicalDose, ...]
+    reasons: tuple[str, ...]  # for each dose that is missing
 
 
 def around(value: float, log_variance: float) -> Interval:
@@ -29,49 +28,25 @@ def around(value: float, log_variance: float) -> Interval:
     return Interval(*sorted((value / factor, value * factor)))
 
 
-def ssde(family: Family, ctdivol_mgy: float | None, wed_cm: float) -> float | None:
-    try:
-        dose_mgy, phantom_cm = _exposure(family, ctdivol_mgy)
-        return size_specific_dose(
-            dose_mgy, wed_cm=wed_cm, phantom_cm=phantom_cm, head=_head(family)
-        )
-    except UnusableInput:
-        return None
+def patient_dose(
+    family: Family, model: DoseModel, ctdivol_mgy: float | None, wed_cm: float, variance: float = 0
+) -> PatientDose:
+    """`variance` is that of log CTDIvol."""
+    header, phantom_cm = family.first.header, family.first.ctdi_phantom_cm
+    if ctdivol_mgy is None or phantom_cm is None or "wed_cm" in family.unknown:
+        no_size = "SSDE and organ doses need a size, and the phantom's is not in the images."
+        reason = NO_CTDIVOL if ctdivol_mgy is None else no_size if phantom_cm else NO_PHANTOM
+        return PatientDose(None, None, tuple(TypicalDose(o, None, None) for o in ORGANS), (reason,))
 
+    def widened(organ: TypicalDose) -> TypicalDose:
+        if not organ.dose_mgy or not organ.interval_mgy:
+            return organ
+        own = (math.log(organ.interval_mgy.high / organ.dose_mgy) / Z_95) ** 2
+        return replace(organ, interval_mgy=around(organ.dose_mgy, own + variance))
 
-def organ_estimate(
-    organ: Organ, family: Family, ctdivol_mgy: float | None, wed_cm: float, variance: float = 0.0
-) -> OrganEstimate:
-    """For an organ that lies wholly inside the scan. `variance` is that of log CTDIvol."""
-    try:
-        dose_mgy, phantom_cm = _exposure(family, ctdivol_mgy)
-        if phantom_cm != 32:
-            raise UnusableInput("The organ model needs CTDIvol for the 32 cm phantom.")
-        dose = DEFAULT_MODEL.predict(
-            organ, ctdivol_mgy=dose_mgy, wed_cm=wed_cm, subject=Subject(), input_variance=variance
-        )
-    except UnusableInput as error:
-        return OrganEstimate(organ, reason=str(error))
-    return OrganEstimate(organ, *dose)
-
-
-def organ_estimates(
-    family: Family, ctdivol_mgy: float | None, wed_cm: float, variance: float
-) -> tuple[OrganEstimate, ...]:
-    return tuple(organ_estimate(organ, family, ctdivol_mgy, wed_cm, variance) for organ in ORGANS)
-
-
-def _exposure(family: Family, ctdivol_mgy: float | None) -> tuple[float, CtdiPhantomCm]:
-    if ctdivol_mgy is None:
-        raise UnusableInput(NO_CTDIVOL)
-    if family.first.ctdi_phantom_cm is None:
-        raise UnusableInput(NO_PHANTOM)
-    if "wed_cm" in family.unknown:
-        raise UnusableInput("The phantom's size is not in the images.")
-    return ctdivol_mgy, family.first.ctdi_phantom_cm
-
-
-def _head(family: Family) -> bool:
-    header = family.first.header
-    named = HEAD_WORDS.search(f"{header.body_part} {header.protocol_name}")
-    return family.first.ctdi_phantom_cm == 16 and bool(named)
+    head = phantom_cm == 16 and bool(HEAD_WORDS.search(header.body_part or header.protocol_name))
+    setting = Setting(wed_cm, header.kvp, phantom_cm, ctdivol_mgy, head)
+    dose = dose_at_size(setting, model, Subject(header.manufacturer))
+    interval = around(dose.ssde_mgy, variance + SSDE_SD**2) if dose.ssde_mgy else None
+    organs = tuple(map(widened, dose.organs))
+    return PatientDose(dose.ssde_mgy, interval, organs, tuple(dose.reasons))

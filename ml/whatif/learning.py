@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 from scipy.stats import wilcoxon
 
-from ml.capri.samples import PATCH_PX, Samples, grouped_folds
-from ml.capri.training import Progress, Schedule, no_progress, part_of, train_ensemble
+from ml.capri.samples import PATCH_PX, Samples, Schedule, grouped_folds
+from ml.capri.training import Progress, no_progress, part_of, train_ensemble
 from ml.quality.noise import Noise
 from ml.types import Floats, UnusableInput
 from ml.whatif.correction import FEWEST_TECHNIQUES, Correction, Verdict, table_axes

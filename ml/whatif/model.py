@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ml.analysis.curves import Evidence, fit_curve, group_into_curves
+from ml.dose.models import DEFAULT_MODEL, DoseModel
 from ml.observers.task import Task
 from ml.optimum.recommendation import Target
 from ml.physics.beam import AGENTS
@@ -38,6 +39,7 @@ class WhatIf:
     families: Sequence[Family]
     today: Scenario
     target: Target
+    dose_model: DoseModel = DEFAULT_MODEL
 
     @property
     def task(self) -> Task:
@@ -54,8 +56,8 @@ class WhatIf:
     def scenario(self, changes: Mapping[str, float], reconstruction: str = "") -> Scenario:
         """Today's settings with some changed."""
         family = self.family(reconstruction) if reconstruction else self.today.family
-        # What either reconstruction does not know cannot be carried from one to the other.
-        unknown = () if family is self.today.family else family.unknown | self.today.family.unknown
+        # What only one of two reconstructions knows cannot be carried from one to the other.
+        unknown = family.unknown ^ self.today.family.unknown
         own = family.scans[0].technique
         technique = self.today.technique._replace(**{n: getattr(own, n) for n in unknown})
         lesion = self.today.lesion

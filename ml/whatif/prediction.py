@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ml.dose.by_size import TypicalDose
 from ml.types import Floats, Interval
-from ml.whatif.doses import SSDE_SD, OrganEstimate, around, organ_estimates, ssde
+from ml.whatif.doses import around, patient_dose
 from ml.whatif.model import Scenario, WhatIf
 from ml.whatif.scans import Z_95
 from ml.whatif.settings import RANGES, Material, Technique
@@ -43,10 +44,28 @@ class Prediction:
     ctdi_phantom_cm: int | None
     ssde_mgy: float | None
     ssde_interval_mgy: Interval | None
-    organs: tuple[OrganEstimate, ...]
+    organs: tuple[TypicalDose, ...]
     ensemble_used: bool
     simulated: bool
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    key: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Report:
+    prediction: Prediction
+    today: Prediction
+    reconstructions: tuple[Choice, ...]
+
+
+def report(model: WhatIf, scenario: Scenario) -> Report:
+    choices = tuple(Choice(family.key, family.name) for family in model.families)
+    return Report(predict(model, scenario), predict(model, model.today), choices)
 
 
 def predict(model: WhatIf, scenario: Scenario) -> Prediction:
@@ -70,13 +89,14 @@ def predict(model: WhatIf, scenario: Scenario) -> Prediction:
     if family.ctdivol:
         log_dose, dose_variance = _single(family.ctdivol.estimate(at))
         ctdivol_mgy = math.exp(log_dose)
-    ssde_mgy = ssde(family, ctdivol_mgy, technique.wed_cm)
+    dose = patient_dose(family, model.dose_model, ctdivol_mgy, technique.wed_cm, dose_variance)
 
     settings = {n: None if n in family.unknown else v for n, v in technique._asdict().items()}
     if lesion.material != "tissue":
         settings[f"{lesion.material}_mg_ml"] = lesion.concentration_mg_ml
     of_technique, of_lesion = support(at[0], family.techniques), lesion_support(model, scenario)
     upper_bound = bool(family.upper_bound(np.array([log_noise]))[0])
+    notes = _notes(model, scenario, of_technique, of_lesion, upper_bound=upper_bound)
     return Prediction(
         settings=settings,
         material=lesion.material,
@@ -103,12 +123,12 @@ def predict(model: WhatIf, scenario: Scenario) -> Prediction:
         ctdivol_mgy=ctdivol_mgy,
         ctdivol_interval_mgy=around(ctdivol_mgy, dose_variance) if ctdivol_mgy else None,
         ctdi_phantom_cm=family.first.ctdi_phantom_cm,
-        ssde_mgy=ssde_mgy,
-        ssde_interval_mgy=around(ssde_mgy, dose_variance + SSDE_SD**2) if ssde_mgy else None,
-        organs=organ_estimates(family, ctdivol_mgy, technique.wed_cm, dose_variance),
+        ssde_mgy=dose.ssde_mgy,
+        ssde_interval_mgy=dose.ssde_interval_mgy,
+        organs=dose.organs,
         ensemble_used=family.correction is not None,
         simulated=family.first.header.simulated,
-        notes=tuple(_notes(model, scenario, of_technique, of_lesion, upper_bound=upper_bound)),
+        notes=(*notes, *dose.reasons),
     )
 
 

@@ -30,12 +30,16 @@ def quantities(p: Prediction) -> list[Quantity]:
     ]
 
 
-def settings_text(p: Prediction) -> str:
+def settings_text(p: Prediction, *, only: tuple[str, ...] = tuple(RANGES)) -> str:
     def words(name: str, value: float) -> str:
         number = f"{value:.0f}" if value >= 100 else f"{value:.3g}"
         if name == "pitch":
             return f"pitch {number}"
         return f"{number} {RANGES[name].unit}" + f" {p.material}" * name.endswith("_mg_ml")
 
-    given = (words(name, value) for name, value in p.settings.items() if value is not None)
+    given = (
+        words(name, value)
+        for name, value in p.settings.items()
+        if value is not None and name in only
+    )
     return ", ".join((*given, p.reconstruction))

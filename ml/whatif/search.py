@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ml.analysis.curves import SAME_CURVE_SIZE
-from ml.formats.organs import Organ
+from ml.formats.organs import ORGANS
 from ml.stats.blocks import t_quantile
 from ml.types import Floats, UnusableInput
-from ml.whatif.doses import organ_estimate
+from ml.whatif.doses import patient_dose
 from ml.whatif.family import Family
 from ml.whatif.limits import Limits, candidates, default_limits
 from ml.whatif.model import NO_CTDIVOL, Scenario, WhatIf
@@ -17,6 +17,8 @@ from ml.whatif.prediction import Prediction, lesion_support, predict
 from ml.whatif.settings import KVP, THICKNESS, WED, Technique
 from ml.whatif.support import outside_ranges, support
 
+OBJECTIVES = ("ctdivol", *ORGANS)
+SEARCHED = ("kvp", "mas", "pitch")
 SIZES_CM = (16.0, 20.0, 24.0, 28.0, 32.0, 36.0, 40.0)
 FRONT_POINTS = 60
 _ONE_SIDED = t_quantile(0.95, np.inf)
@@ -72,18 +74,20 @@ class _Trials:
 
 
 def search(
-    model: WhatIf, scenario: Scenario, limits: Limits | None = None, organ: Organ | None = None
+    model: WhatIf, scenario: Scenario, limits: Limits | None = None, objective: str = "ctdivol"
 ) -> Search:
     """Over voltage, mAs, pitch and reconstruction. Size, slices and lesion are the scenario's."""
     family, wed_cm = scenario.family, scenario.technique.wed_cm
     if family.ctdivol is None:
         raise UnusableInput(NO_CTDIVOL)
+    if objective not in OBJECTIVES:
+        raise UnusableInput(f"The objective must be one of {', '.join(OBJECTIVES)}.")
     per_ctdivol = 1.0
-    if organ:
-        estimate = organ_estimate(organ, family, 1.0, wed_cm)
-        if estimate.dose_mgy is None:
-            raise UnusableInput(f"There is no dose to the {organ} to minimize. {estimate.reason}")
-        per_ctdivol = estimate.dose_mgy
+    if objective != "ctdivol":
+        dose = patient_dose(family, model.dose_model, 1.0, wed_cm)
+        per_ctdivol = next(o.dose_mgy or 0 for o in dose.organs if o.organ == objective)
+        if not per_ctdivol:
+            raise UnusableInput(f"There is no dose to the {objective}. {' '.join(dose.reasons)}")
     rivals = [other for other in model.families if _comparable(other, family)]
     limits = limits or default_limits(rivals)
     trials = _try(model, scenario, rivals, limits)
@@ -92,7 +96,7 @@ def search(
         for size_cm in ([] if "wed_cm" in family.unknown else _sizes(rivals))
     ]
     return Search(
-        organ or "ctdivol",
+        objective,
         model.target.lauc,
         limits,
         _best(model, trials),

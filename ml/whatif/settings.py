@@ -1,5 +1,6 @@
 """The settings that a what-if moves, and their physical limits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -72,6 +73,16 @@ def parse_setting(name: str, text: str) -> float:
         raise UnusableInput(
             f"{name} needs a number with a decimal point, not '{text[:40]}'."
         ) from None
+
+
+def parse_settings(entries: Iterable[tuple[str, str]]) -> dict[str, float]:
+    changes: dict[str, float] = {}
+    for name, text in entries:
+        value = parse_setting(name, text)
+        if name in changes and changes[name] != value:
+            raise UnusableInput(f"There are two values for {name}.")
+        changes[name] = value
+    return changes
 
 
 def _range(name: str) -> Range:

@@ -1,0 +1,1 @@
+"""Sliders, scenarios, best settings, and training CAPRI-CT."""

@@ -1,0 +1,155 @@
+from functools import cached_property
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils.http import urlencode
+
+from apps.core.fields import StoredFileField
+from apps.core.models import Result
+from apps.core.records import from_json
+from apps.detectability.models import Analysis
+from apps.protocols.models import Protocol, Scanner
+from ml.capri.inference import Change, Scope
+from ml.capri.results import Study
+from ml.whatif.correction import Verdict
+from ml.whatif.prediction import Prediction
+
+MATERIALS = (("tissue", "Soft tissue"), ("iodine", "Iodine"), ("bismuth", "Bismuth"))
+
+
+class LesionMaterial(models.Model):
+    """What gives the lesion of a protocol's task its contrast. Soft tissue until it is stated."""
+
+    protocol = models.OneToOneField(Protocol, models.CASCADE, related_name="+")
+    material = models.CharField(max_length=10, choices=MATERIALS)
+
+    def __str__(self) -> str:
+        return self.material
+
+
+class ScannerLimits(models.Model):
+    scanner = models.OneToOneField(Scanner, models.CASCADE, related_name="+")
+    record = models.JSONField()  # Limits
+
+    def __str__(self) -> str:
+        return f"Limits of {self.scanner}"
+
+
+class Scenario(Result):
+    """Settings worth keeping, and what was predicted for them at the time."""
+
+    analysis = models.ForeignKey(Analysis, models.CASCADE, related_name="+")
+    name = models.CharField(max_length=100)
+    changes = models.JSONField()  # every setting, so that it does not move when today's do
+    record = models.JSONField()  # Prediction
+    method_version = models.CharField(max_length=20)
+    saved_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ("-id",)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        query = urlencode(self.changes | {"reconstruction": self.record["reconstruction_key"]})
+        return f"{reverse('what-if', args=(self.analysis.protocol_id,))}?{query}"
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return from_json(Prediction, self.record)
+
+
+class WithSamples(models.Model):
+    """A job reads the uploaded files into samples, and then deletes them."""
+
+    table_file = StoredFileField(blank=True)
+    images_file = StoredFileField(blank=True)
+    samples_file = StoredFileField(blank=True)
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        abstract = True
+        ordering = ("-id",)
+
+
+class Source(models.TextChoices):
+    TABLE = "table", "SNR, from an uploaded table"
+    INSERTS = "inserts", "SNR, from the protocol's inserts"
+    SLIDERS = "sliders", "What the sliders' physics misses"
+
+
+class Training(WithSamples):
+    name = models.CharField(max_length=300)
+    source = models.CharField(max_length=10, choices=Source)
+    analysis = models.ForeignKey(Analysis, models.CASCADE, null=True, related_name="+")
+    simulated = models.BooleanField(default=False)
+    schedule = models.JSONField()  # Schedule, with its seed
+    duplicates = models.PositiveIntegerField(default=0)  # rows of the table that were left out
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("capri-training", args=(self.pk,))
+
+
+class SnrModel(Result):
+    training = models.OneToOneField(Training, models.CASCADE, related_name="snr_model")
+    weights_file = StoredFileField()
+    scope_record = models.JSONField()
+    study_record = models.JSONField()
+
+    @cached_property
+    def scope(self) -> Scope:
+        return from_json(Scope, self.scope_record)
+
+    @cached_property
+    def study(self) -> Study:
+        return from_json(Study, self.study_record)
+
+
+class SliderTest(Result):
+    """Whether the ensemble helps one reconstruction's sliders. It holds for one analysis."""
+
+    training = models.ForeignKey(Training, models.CASCADE, related_name="slider_tests")
+    reconstruction = models.CharField(max_length=400)
+    reconstruction_key = models.CharField(max_length=8)
+    record = models.JSONField()
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (
+            models.UniqueConstraint(fields=("training", "reconstruction_key"), name="one_test"),
+        )
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return from_json(Verdict, self.record)
+
+
+class Inference(WithSamples):
+    """Of an uploaded table, else of the samples that the training held out."""
+
+    training = models.ForeignKey(Training, models.CASCADE, related_name="inferences")
+    kvp = models.FloatField(null=True)
+    mas = models.FloatField(null=True)
+    agent = models.CharField(max_length=100, blank=True)
+
+    def __str__(self) -> str:
+        parts = (self.kvp and f"{self.kvp:g} kV", self.mas and f"{self.mas:g} mAs", self.agent)
+        return ", ".join(filter(None, parts)) or "As scanned"
+
+    def get_absolute_url(self) -> str:
+        return reverse("capri-inference", args=(self.pk,))
+
+    @property
+    def change(self) -> Change:
+        return Change(self.kvp, self.mas, self.agent)
+
+
+class InferenceResult(Result):
+    inference = models.OneToOneField(Inference, models.CASCADE, related_name="result")
+    answers = models.JSONField()  # an Answer for each sample, in the table's order

@@ -1,0 +1,179 @@
+"""Every write that a page or REST asks for."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from django.db import transaction
+
+from apps.accounts.models import User
+from apps.core import jobs, store
+from apps.core.models import UNFINISHED, Job, Queue
+from apps.core.records import to_json
+from apps.protocols.models import Protocol, Scanner
+from apps.whatif import tasks
+from apps.whatif.fitting import current_fit
+from apps.whatif.models import (
+    Inference,
+    LesionMaterial,
+    ScannerLimits,
+    Scenario,
+    SnrModel,
+    Source,
+    Training,
+)
+from ml.capri.samples import Schedule
+from ml.types import UnusableInput
+from ml.whatif.correction import FEWEST_TECHNIQUES
+from ml.whatif.limits import Limits
+from ml.whatif.model import METHOD_VERSION
+from ml.whatif.prediction import Prediction, predict
+
+SCHEDULE = Schedule()
+
+
+def set_material(protocol: Protocol, material: str) -> None:
+    LesionMaterial.objects.update_or_create(protocol=protocol, defaults={"material": material})
+
+
+def set_limits(scanner: Scanner, limits: Limits) -> None:
+    record = to_json(limits.check())
+    ScannerLimits.objects.update_or_create(scanner=scanner, defaults={"record": record})
+
+
+def save_scenario(
+    user: User,
+    protocol: Protocol,
+    name: str,
+    changes: Mapping[str, float],
+    reconstruction: str = "",
+) -> Scenario:
+    fit = current_fit(protocol)
+    prediction = predict(fit.model, fit.model.scenario(changes, reconstruction))
+    return Scenario.objects.create(
+        analysis_id=fit.analysis_id,
+        name=name,
+        changes=all_settings(prediction),
+        record=to_json(prediction),
+        method_version=METHOD_VERSION,
+        saved_by=user,
+    )
+
+
+def delete_scenario(scenario: Scenario) -> None:
+    scenario.delete()
+
+
+def all_settings(prediction: Prediction) -> dict[str, float]:
+    """The changes that lead to this prediction, whatever today's settings are."""
+    known = {name: value for name, value in prediction.settings.items() if value is not None}
+    if "mas" not in known and prediction.ctdivol_mgy:
+        known["ctdivol_mgy"] = prediction.ctdivol_mgy
+    return known
+
+
+def train_on_table(
+    user: User, name: str, table: IO[bytes], images: IO[bytes] | None, *, simulated: bool
+) -> Training:
+    files = _stored(table, images)
+    with transaction.atomic():
+        training = Training.objects.create(
+            name=name,
+            source=Source.TABLE,
+            simulated=simulated,
+            schedule=to_json(SCHEDULE),
+            created_by=user,
+            **files,
+        )
+        # On the main queue, so that a bad table is refused without waiting for other trainings.
+        _enqueue(tasks.read_training_table, training, f"Reading the table of {name}", Queue.MAIN)
+    return training
+
+
+def train_on_protocol(user: User, protocol: Protocol, source: str) -> Training:
+    fit = current_fit(protocol)
+    most = max(len(family.scans) for family in fit.model.families)
+    if source == Source.SLIDERS and most < FEWEST_TECHNIQUES:
+        raise UnusableInput(
+            f"Testing the ensemble takes scans of one reconstruction at {FEWEST_TECHNIQUES} "
+            f"settings or more. This protocol has {most}."
+        )
+    with transaction.atomic():
+        # The same scans and seed would give the same result.
+        if same := Training.objects.filter(analysis=fit.analysis_id, source=source).first():
+            return same
+        training = Training.objects.create(
+            name=protocol.name,
+            source=source,
+            analysis_id=fit.analysis_id,
+            simulated=protocol.simulated,
+            schedule=to_json(SCHEDULE),
+            created_by=user,
+        )
+        if source == Source.SLIDERS:
+            _enqueue(tasks.train_sliders, training, f"Training on {protocol.name}", Queue.TRAINING)
+        else:
+            _enqueue(
+                tasks.read_inserts, training, f"Measuring inserts of {protocol.name}", Queue.MAIN
+            )
+    return training
+
+
+def start_inference(
+    user: User,
+    training: Training,
+    *,
+    kvp: float | None = None,
+    mas: float | None = None,
+    agent: str = "",
+    table: IO[bytes] | None = None,
+    images: IO[bytes] | None = None,
+) -> Inference:
+    if not (model := SnrModel.objects.filter(training=training).first()):
+        raise UnusableInput("This training has no SNR model. It may not have ended yet.")
+    if images and not table:
+        raise UnusableInput("Images need the table that names them.")
+    inference = Inference(training=training, kvp=kvp, mas=mas, agent=agent, created_by=user)
+    model.scope.check(inference.change)
+    for field, name in (_stored(table, images) if table else {}).items():
+        setattr(inference, field, name)
+    with transaction.atomic():
+        inference.save()
+        jobs.enqueue(
+            tasks.run_inference,
+            inference.pk,
+            title=f"Predicting SNR with {training.name}",
+            page=inference.get_absolute_url(),
+            simulated=training.simulated,
+        )
+    return inference
+
+
+def delete_training(training: Training) -> None:
+    rows = [training, *training.inferences.all()]
+    files = [name for r in rows for name in (r.table_file, r.images_file, r.samples_file) if name]
+    files += SnrModel.objects.filter(training=training).values_list("weights_file", flat=True)
+    with transaction.atomic():
+        own_jobs = Job.objects.filter(page__in=[row.get_absolute_url() for row in rows])
+        if own_jobs.filter(status__in=UNFINISHED).exists():
+            raise UnusableInput("Wait until this training's jobs have ended, or cancel them.")
+        own_jobs.delete()
+        training.delete()
+    store.discard(files)
+
+
+def _enqueue(handler: jobs.Handler, training: Training, title: str, queue: Queue) -> None:
+    page, simulated = training.get_absolute_url(), training.simulated
+    jobs.enqueue(handler, training.pk, title=title, page=page, simulated=simulated, queue=queue)
+
+
+def _stored(table: IO[bytes], images: IO[bytes] | None) -> dict[str, str]:
+    def put(upload: IO[bytes], suffix: str) -> str:
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
+                shutil.copyfileobj(upload, file)
+
+        return store.put(write, suffix)
+
+    return {"table_file": put(table, ".csv"), "images_file": put(images, ".zip") if images else ""}

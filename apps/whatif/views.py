@@ -1,0 +1,184 @@
+"""The pages of the sliders, the scenarios and the best settings."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils.http import urlencode
+from django.views.decorators.http import require_POST
+
+from apps.accounts.views import signed_in_user
+from apps.core import jobs
+from apps.core.views import cleaned, page_of, refusal_as_message
+from apps.protocols.models import Protocol
+from apps.whatif import charts, forms, services, sliders
+from apps.whatif.fitting import current_fit, limits_of, parse_changes, stated_limits
+from apps.whatif.models import Scenario, SliderTest
+from ml.types import UnusableInput
+from ml.whatif.correction import FEWEST_TECHNIQUES
+from ml.whatif.prediction import Prediction, predict
+from ml.whatif.quantities import quantities, settings_text
+from ml.whatif.search import SEARCHED, Best, search
+
+MOST_COMPARED = 6
+
+
+def _protocol(pk: int) -> Protocol:
+    return get_object_or_404(Protocol.objects.select_related("scanner"), pk=pk)
+
+
+def _back(request: HttpRequest, page: str, pk: int) -> HttpResponse:
+    """To a page with the sliders as the form's address has them."""
+    return redirect(f"{reverse(page, args=(pk,))}?{request.GET.urlencode()}".rstrip("?"))
+
+
+def _unavailable(request: HttpRequest, protocol: Protocol, error: UnusableInput) -> HttpResponse:
+    waits = jobs.open_on([protocol.get_absolute_url()])
+    context = {"protocol": protocol, "heading": "What if", "reason": str(error), "waits": waits}
+    return render(request, "whatif/unavailable.html", context)
+
+
+def slider_page(request: HttpRequest, pk: int) -> HttpResponse:
+    protocol = _protocol(pk)
+    try:
+        fit = current_fit(protocol)
+    except UnusableInput as error:
+        return _unavailable(request, protocol, error)
+    model = fit.model
+    try:
+        scenario = fit.scenario(request.GET, others=("page",))
+    except UnusableInput as error:
+        messages.error(request, f"{error} The sliders show today's settings.")
+        return redirect("what-if", pk)
+    context = sliders.answer(model, scenario)
+    scenarios = Scenario.objects.filter(analysis__protocol=protocol).select_related("analysis")
+    page = page_of(request, scenarios, 20)
+    context |= {
+        "protocol": protocol,
+        "heading": "What if",
+        "fit": fit,
+        "scenario": scenario,
+        "controls": sliders.controls(model, scenario, context["prediction"]),
+        "families": sliders.family_choices(model),
+        "agents": sliders.agent_choices(model),
+        "material_form": forms.MaterialForm(initial={"material": model.today.lesion.material}),
+        "page": page,
+        "scenarios": [
+            (s, settings_text(s.prediction), sliders.TONES[s.prediction.support]) for s in page
+        ],
+        "tests": SliderTest.objects.filter(training__analysis=fit.analysis_id),
+        "testable": any(len(family.scans) >= FEWEST_TECHNIQUES for family in model.families),
+        "fewest": FEWEST_TECHNIQUES,
+    }
+    return render(request, "whatif/sliders.html", context)
+
+
+def slider_answer(request: HttpRequest, pk: int) -> HttpResponse:
+    """The part of the page that each move of a slider replaces."""
+    try:
+        fit = current_fit(_protocol(pk))
+        context = sliders.answer(fit.model, fit.scenario(request.GET))
+    except UnusableInput as error:
+        return HttpResponse(str(error), content_type="text/plain; charset=utf-8", status=400)
+    return render(request, "whatif/answer.html", context)
+
+
+@require_POST
+def set_material(request: HttpRequest, pk: int) -> HttpResponse:
+    with refusal_as_message(request):
+        services.set_material(_protocol(pk), **cleaned(forms.MaterialForm(request.POST)))
+    return redirect("what-if", pk)
+
+
+@require_POST
+def save_scenario(request: HttpRequest, pk: int) -> HttpResponse:
+    with refusal_as_message(request):
+        name = cleaned(forms.ScenarioForm(request.POST))["name"]
+        user, query = signed_in_user(request), request.GET
+        services.save_scenario(user, _protocol(pk), name, *parse_changes(query))
+        messages.success(request, f"“{name}” is saved.")
+    return _back(request, "what-if", pk)
+
+
+@require_POST
+def delete_scenario(request: HttpRequest, pk: int) -> HttpResponse:
+    scenario = get_object_or_404(Scenario, pk=pk)
+    protocol_id = scenario.analysis.protocol_id
+    services.delete_scenario(scenario)
+    return redirect("what-if", protocol_id)
+
+
+def compare_scenarios(request: HttpRequest, pk: int) -> HttpResponse:
+    protocol = _protocol(pk)
+    wanted = [int(n) for n in request.GET.getlist("scenario") if n.isdecimal() and len(n) < 15]
+    rows = Scenario.objects.filter(analysis__protocol=protocol, pk__in=wanted[: MOST_COMPARED + 1])
+    scenarios = list(rows.select_related("analysis__protocol").order_by("id"))
+    if not 1 <= len(scenarios) <= MOST_COMPARED:
+        messages.error(request, f"Tick 1 to {MOST_COMPARED} scenarios to compare.")
+        return redirect("what-if", pk)
+    columns: list[tuple[Scenario | None, Prediction]] = [(s, s.prediction) for s in scenarios]
+    if any(scenario.analysis.current for scenario in scenarios):
+        model = current_fit(protocol).model
+        columns.insert(0, (None, predict(model, model.today)))
+    context = {
+        "protocol": protocol,
+        "heading": "Scenarios",
+        "columns": [(s, p, settings_text(p), sliders.TONES[p.support]) for s, p in columns],
+        "rows": list(zip(*(quantities(p) for _, p in columns), strict=True)),
+    }
+    return render(request, "whatif/compare.html", context)
+
+
+def best_settings(request: HttpRequest, pk: int) -> HttpResponse:
+    protocol, choice = _protocol(pk), forms.ObjectiveForm(request.GET)
+    try:
+        fit = current_fit(protocol)
+        scenario = fit.scenario(request.GET, others=("objective",))
+        limits, objective = limits_of(protocol, fit), cleaned(choice)["objective"]
+        found = search(fit.model, scenario, limits, objective or "ctdivol")
+    except UnusableInput as error:
+        return _unavailable(request, protocol, error)
+    kept: QueryDict = request.GET.copy()
+    kept.pop("objective", None)
+    context = {
+        "protocol": protocol,
+        "heading": "Best settings",
+        "lesion": sliders.lesion_words(fit.model, scenario),
+        "goal": "CTDIvol" if found.objective == "ctdivol" else f"to the {found.objective}",
+        "scenario": scenario,
+        "found": found,
+        "best": _choices(found.best, pk, found.objective),
+        "sizes": [_choices(best, pk, found.objective) for best in found.by_size],
+        "chart": charts.front(found, predict(fit.model, fit.model.today)),
+        "objective_form": choice,
+        "kept": kept,
+        "limits_form": forms.LimitsForm.showing(limits),
+        "limits_stated": stated_limits(protocol) is not None,
+    }
+    return render(request, "whatif/best.html", context)
+
+
+def _choices(best: Best, pk: int, objective: str) -> dict[str, Any]:
+    def shown(p: Prediction | None) -> dict[str, Any] | None:
+        if p is None:
+            return None
+        query = urlencode(services.all_settings(p) | {"reconstruction": p.reconstruction_key})
+        return {
+            "prediction": p,
+            "dose_mgy": charts.objective_dose(p, objective),
+            "settings": settings_text(p, only=SEARCHED),
+            "tone": sliders.TONES[p.support],
+            "address": f"{reverse('what-if', args=(pk,))}?{query}",
+        }
+
+    return vars(best) | {"optimum": shown(best.optimum), "recommended": shown(best.recommended)}
+
+
+@require_POST
+def set_limits(request: HttpRequest, pk: int) -> HttpResponse:
+    with refusal_as_message(request):
+        limits = forms.limits_from(cleaned(forms.LimitsForm(request.POST)))
+        services.set_limits(_protocol(pk).scanner, limits)
+    return _back(request, "what-if-best", pk)

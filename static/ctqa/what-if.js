@@ -1,0 +1,120 @@
+// The sliders. Only what was moved goes into the address, so the rest keeps today's exact values.
+
+const panel = document.getElementById("sliders");
+const answer = document.getElementById("answer");
+const refusal = document.getElementById("refusal");
+const agent = document.getElementById("agent");
+const reconstruction = document.getElementById("reconstruction");
+const changes = new URLSearchParams(location.search);
+changes.delete("page");
+
+let asking = false;
+
+/** One request at a time. Moves made meanwhile are answered together by the next. */
+async function ask() {
+  if (asking) return;
+  asking = true;
+  let asked;
+  while (asked !== changes.toString()) {
+    asked = changes.toString();
+    try {
+      const response = await fetch(`${panel.dataset.answer}?${asked}`, { redirect: "manual" });
+      if (response.status === 400) throw new Error(await response.text());
+      if (!response.ok) throw new Error("The server gave no answer. Reload the page.");
+      answer.innerHTML = await response.text();
+      refusal.hidden = true;
+    } catch (error) {
+      refusal.textContent = error instanceof TypeError ? "The server cannot be reached." : error.message;
+      refusal.hidden = false;
+    }
+    answer.classList.toggle("stale", !refusal.hidden);
+  }
+  asking = false;
+}
+
+let remembering;
+
+function carry() {
+  for (const element of document.querySelectorAll("[data-carries]")) {
+    const address = new URL(element.getAttribute(element.dataset.carries), location);
+    address.search = changes;
+    element.setAttribute(element.dataset.carries, address);
+  }
+}
+
+function changed() {
+  carry();
+  clearTimeout(remembering); // browsers limit how often the address may change
+  remembering = setTimeout(() => history.replaceState(null, "", `?${changes}`), 150);
+  ask();
+}
+
+class Slider {
+  constructor(fieldset) {
+    const { name, low, high, step, logarithmic } = fieldset.dataset;
+    Object.assign(this, { fieldset, name, low: +low, high: +high, step: +step });
+    [this.scale, this.unscale] = logarithmic === undefined ? [Number, Number] : [Math.log, Math.exp];
+    this.range = fieldset.querySelector("[type=range]");
+    this.box = fieldset.querySelector("[type=number]");
+    this.place();
+    this.range.addEventListener("input", () => this.move(this.valueAt(this.range.valueAsNumber)));
+    this.range.addEventListener("keydown", (event) => this.press(event));
+    // Half-typed numbers are out of range, so a typed one counts when it is finished.
+    this.box.addEventListener("change", () => this.set(this.box.value));
+  }
+
+  valueAt(share) {
+    return this.unscale((1 - share) * this.scale(this.low) + share * this.scale(this.high));
+  }
+
+  press(event) {
+    const sign = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+    if (!sign) return;
+    event.preventDefault();
+    const further = Math.abs(this.valueAt(this.range.valueAsNumber + sign / 200) - this.box.value);
+    this.move(+this.box.value + sign * Math.max(this.step, further));
+  }
+
+  move(value) {
+    const rounded = Math.round(value / this.step) * this.step;
+    this.set(+Math.min(Math.max(rounded, this.low), this.high).toPrecision(6));
+  }
+
+  set(value) {
+    this.box.value = value;
+    this.place();
+    changes.set(this.name === "concentration" ? `${agent.value}_mg_ml` : this.name, value);
+    // mAs and CTDIvol are two names for the exposure, and a link may have brought the other.
+    changes.delete({ mas: "ctdivol_mgy", ctdivol_mgy: "mas" }[this.name]);
+    changed();
+  }
+
+  place() {
+    const [low, high, value] = [this.low, this.high, +this.box.value].map((v) => this.scale(v));
+    this.range.value = Math.max(0, (value - low) / (high - low)) || 0;
+    this.range.ariaValueText = this.box.value;
+  }
+}
+
+const concentration = [...panel.querySelectorAll(".slider")].map((each) => new Slider(each)).at(-1);
+
+agent.addEventListener("change", () => {
+  for (const { value } of agent.options) changes.delete(`${value}_mg_ml`);
+  concentration.fieldset.disabled = agent.value === "tissue";
+  concentration.box.value = +agent.selectedOptions[0].dataset.concentration;
+  concentration.place();
+  if (agent.selectedIndex) concentration.set(concentration.box.value);
+  else changed();
+});
+
+reconstruction.addEventListener("change", () => {
+  if ("otherSliders" in reconstruction.selectedOptions[0].dataset) {
+    location.search = new URLSearchParams({ reconstruction: reconstruction.value });
+    return;
+  }
+  for (const mark of panel.querySelectorAll("[data-key]")) mark.hidden = mark.dataset.key !== reconstruction.value;
+  changes.set("reconstruction", reconstruction.value);
+  changed();
+});
+
+carry();
