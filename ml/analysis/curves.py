@@ -105,10 +105,18 @@ def fit_curve(
     points = _points(evidence)
     advice = []
     if missing := len(evidence) - len(points):
-        advice.append(f"{missing} of {len(evidence)} series have no CTDIvol. Enter it for each.")
+        which = f"{missing} of {len(evidence)} series lack" if points else "These scans lack"
+        advice.append(f"{which} a CTDIvol. Upload the dose report or enter the value.")
+    if all(e.measurement.lauc > TRIVIAL_LAUC for e in evidence):
+        advice.append(
+            "The task is trivially easy on this phantom. Scan one of your patients' size, or "
+            "compare scans by their faintest detectable contrast."
+        )
     if not points:
-        optimum = Optimum("needs_more_doses", upper_bound=nonlinear)
-        return Curve(optimum=optimum, target=target, wed_cm=wed_cm, advice=tuple(advice))
+        uncorrected = nonlinear and not all(e.measurement.rod_ratio for e in evidence)
+        optimistic = _reasons_for_optimism(evidence, uncorrected=uncorrected)
+        optimum = Optimum("needs_more_doses", upper_bound=bool(optimistic))
+        return Curve(optimum=optimum, target=target, wed_cm=wed_cm, advice=(*advice, *optimistic))
 
     rod_doses = distinct_doses([p for p in points if p.rod_ratio])
     corrected = nonlinear and len(rod_doses) >= min(FEWEST_DOSES, len(distinct_doses(points)))
@@ -120,7 +128,7 @@ def fit_curve(
         model, points, target, log_efficiency_sd=first.measurement.log_efficiency_sd
     )
     plan = plan_scans(model, points, optimum, target, precision=precision)
-    advice += _status_advice(optimum, plan, evidence)
+    advice += _status_advice(optimum, plan)
 
     optimistic = _reasons_for_optimism(evidence, uncorrected=nonlinear and not corrected)
     unknown = _reasons_for_doubt(first, points, model)
@@ -238,13 +246,9 @@ def _reasons_for_doubt(first: Evidence, points: Sequence[Point], model: Model) -
     return reasons
 
 
-def _status_advice(optimum: Optimum, plan: ScanPlan, evidence: Sequence[Evidence]) -> list[str]:
-    advice = []
-    if all(e.measurement.lauc > TRIVIAL_LAUC for e in evidence):
-        advice.append(
-            "The task is trivially easy on this phantom. Scan one of your patients' size, or "
-            "compare scans by their faintest detectable contrast."
-        )
+def _status_advice(optimum: Optimum, plan: ScanPlan) -> list[str]:
+    if not plan.doses_mgy:
+        return []
     lead = {
         "needs_more_doses": f"A curve needs at least {FEWEST_DOSES} doses.",
         "below_range": "Every dose meets the target, so a lower one may do.",
@@ -253,11 +257,9 @@ def _status_advice(optimum: Optimum, plan: ScanPlan, evidence: Sequence[Evidence
         if optimum.recommended_mgy
         else "The safety margin reaches past the highest dose scanned.",
     }[optimum.status]
-    if plan.doses_mgy:
-        *first, last = (f"{dose:g}" for dose in plan.doses_mgy)
-        times = f", {plan.repeats} times each" if plan.repeats > 1 else ""
-        advice.append(f"{lead} Scan at {', '.join(first)} and {last} mGy{times}.")
-    return advice
+    *first, last = (f"{dose:g}" for dose in plan.doses_mgy)
+    times = f", {plan.repeats} times each" if plan.repeats > 1 else ""
+    return [f"{lead} Scan at {', '.join(first)} and {last} mGy{times}."]
 
 
 def _band(model: Model, optimum: Optimum) -> Band:

@@ -9,7 +9,7 @@ from ml.formats.volume import Volume
 from ml.observers.rods import module_section
 from ml.phantoms.geometry import Circle
 from ml.phantoms.layouts import Layout, Placement, built_in_layouts
-from ml.phantoms.outlines import Overview, look_over
+from ml.phantoms.outlines import ELLIPTICAL, Overview, look_over
 from ml.phantoms.recognition import recognize
 from ml.phantoms.sections import (
     REGION_RADIUS_MM,
@@ -102,5 +102,5 @@ def _looks_like_patient(overview: Overview) -> bool:
         if len(values):
             commonest = (np.searchsorted(values, values + 30) - np.arange(len(values))).max()
             share = commonest / len(values)
-            votes.append(share < 0.3 or (share < 0.7 and outline.irregularity > 0.008))
+            votes.append(share < 0.3 or (share < 0.7 and outline.irregularity > ELLIPTICAL))
     return bool(votes) and bool(np.mean(votes) > 0.5)

@@ -30,7 +30,7 @@ def _gabor(noise: Noise, diameter_mm: float) -> Floats:
     """Four octaves in four directions, and even, since odd channels do not see a disc."""
     fx, fy = noise.frequencies
     channels = []
-    for center in 0.07 * 2.0 ** np.arange(4):
+    for center in 0.05 * 2.0 ** np.arange(4):
         for angle in np.arange(4) * np.pi / 4:
             lobes = (
                 ((fx - side * np.cos(angle)) ** 2 + (fy - side * np.sin(angle)) ** 2) / center**2
@@ -95,7 +95,7 @@ OBSERVERS = {
         Observer(
             "cho", "Hotelling, difference-of-Gaussians channels", 0.49, _difference_of_gaussians
         ),
-        Observer("cho-gabor", "Hotelling, Gabor channels", 0.59, _gabor),
+        Observer("cho-gabor", "Hotelling, Gabor channels", 0.52, _gabor),
         Observer("cho-lg", "Hotelling, Laguerre-Gauss channels", 0.43, _laguerre_gauss),
     )
 }

@@ -3,16 +3,27 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ml.formats.volume import Volume
 from ml.phantoms.geometry import Circle, Grid, field_margin_mm
-from ml.physics.body import body_contour, coarsen, fill, water_equivalent_diameter
+from ml.physics.body import (
+    BODY_THRESHOLD_HU,
+    TABLE_SHELL_MM,
+    coarsen,
+    disc_kernel,
+    fill,
+    outer_contours,
+    water_equivalent_diameter,
+)
 from ml.types import Floats
 
 SMALLEST_RADIUS_MM = 18.0
+ELLIPTICAL = 0.008  # an irregularity below this is only that of the pixels
 LEAST_VISIBLE_SHARE = 0.4  # of a cut outline, for the rest to be inferred from an ellipse
 
 
@@ -72,9 +83,37 @@ def middle_outline(volume: Volume, slices: Sequence[int]) -> Outline | None:
 
 
 def find_outline(volume: Volume, image: Floats, grid: Grid) -> Outline | None:
-    contour = body_contour(image, grid.pixel_mm) if min(image.shape) >= 8 else None
+    # A phantom is solid, so opening it first parts it from the shell of a table that it lies on.
+    solid = (image > BODY_THRESHOLD_HU).view(np.uint8)
+    kernel = disc_kernel(TABLE_SHELL_MM / 2 / grid.pixel_mm)
+    contour = _largest(cv2.morphologyEx(solid, cv2.MORPH_OPEN, kernel), grid)
+    if contour is None:
+        return None
+    outline = _describe(volume, image, grid, contour)
+    if outline.irregularity < ELLIPTICAL:
+        return outline
+    # It may be a cylinder on a thick stand, which a disc of two fifths its size does not enter.
+    depth = cv2.distanceTransform(fill(contour, image.shape).view(np.uint8), cv2.DIST_L2, 5)
+    radius_px = min(float(depth.max()), min(image.shape) / 2) / 2.5
+    core = (
+        cv2.distanceTransform((depth < radius_px).view(np.uint8), cv2.DIST_L2, 5) <= radius_px + 1
+    )
+    trimmed = _largest((core & (depth > 0)).view(np.uint8), grid)
+    if trimmed is not None and cv2.contourArea(trimmed) > 0.5 * cv2.contourArea(contour):
+        alone = _describe(volume, image, grid, trimmed)
+        if alone.outer_radius_mm and alone.irregularity < ELLIPTICAL:
+            return alone
+    return outline
+
+
+def _largest(mask: NDArray[Any], grid: Grid) -> NDArray[np.int32] | None:
+    contour = max(outer_contours(mask), key=cv2.contourArea, default=None)
     if contour is None or cv2.contourArea(contour) * grid.pixel_mm**2 < 3 * SMALLEST_RADIUS_MM**2:
         return None
+    return contour
+
+
+def _describe(volume: Volume, image: Floats, grid: Grid, contour: NDArray[np.int32]) -> Outline:
     body = fill(contour, image.shape)
     wed_cm = water_equivalent_diameter(image, body, grid.pixel_mm)
     points = (contour * grid.pixel_mm + (grid.left_mm, grid.top_mm)).astype(np.float32)

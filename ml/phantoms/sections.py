@@ -100,7 +100,7 @@ def check_section(volume: Volume, section: Section) -> None:
     sparse = volume.hu[:, rows, columns][list(section.slices), ::step, ::step][
         :, mask[::step, ::step]
     ]
-    if np.any((sparse < -500).mean(axis=1) > 0.01):
+    if np.any((sparse < -500).mean(axis=1) > 0.1):
         raise UnusableInput("The region reaches into air on some of its slices.")
 
 

@@ -28,12 +28,6 @@ def coarsen(hu: NDArray[np.int16], pixel_mm: float) -> tuple[Floats, float]:
     return coarse, pixel_mm * factor
 
 
-def body_contour(image: Floats, pixel_mm: float) -> NDArray[np.int32] | None:
-    """The (column, row) outline of the largest solid object in a coarse slice."""
-    parts = solid_parts(image > BODY_THRESHOLD_HU, pixel_mm)
-    return parts[0] if parts else None
-
-
 def solid_parts(solid: Mask, pixel_mm: float) -> list[NDArray[np.int32]]:
     """The outlines of all that is thicker than a table's shell, the heaviest first."""
     # Fill before opening, so that a thin chest wall around the lungs is not opened away.

@@ -130,7 +130,7 @@ class _Edge:
         # A window no wider than the blur needs keeps out noise.
         ttf50 = half_frequency(_transform(*spread, self.window_mm)[0]) or 1.0
         ttfs = _transform(*spread, min(self.window_mm, max(3.0, 1.8 / ttf50)))
-        if not np.isfinite(ttfs).all() or half_frequency(ttfs[0]) is None:
+        if not np.isfinite(ttfs).all():
             return None
         return EdgeResponse(ttfs[0], ttfs[1:], source, float(spread[1][0, 0] - spread[1][0, -1]))
 

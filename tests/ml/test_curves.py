@@ -127,7 +127,7 @@ def test_a_bent_response_is_followed():
         ({"reconstruction": None}, True, "do not prove"),
         ({"reconstruction": "nonlinear"}, True, "faint rods"),
         ({"ctdi_phantom_cm": None}, False, "16 or the 32"),
-        ({"ctdivol_mgy": None}, False, "no CTDIvol"),
+        ({"ctdivol_mgy": None}, False, "lack a CTDIvol"),
         ({"slope": -0.3, "need_mgy": 30}, False, "barely rises"),
     ],
 )

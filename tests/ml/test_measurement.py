@@ -219,3 +219,14 @@ def test_lossy_images_are_refused():
     found = survey(replace(volume, header=replace(volume.header, lossy=True)))
     assert not found.sections
     assert "Lossy" in found.reason
+
+
+@pytest.mark.parametrize("hollow", [True, False])
+def test_a_table_that_the_phantom_lies_on_is_left_out(hollow):
+    volume = water(6, scanner=Scanner(matrix=400, pixel_mm=0.9))
+    x, y = places_mm(volume)
+    table = (y > 100) & (y < 128) & (abs(x) < 170)
+    foam = hollow & (y > 102) & (y < 126) & (abs(x) < 168)
+    found = measure(plus(volume, 1200 * table - 1100 * foam))
+    assert found.wed_cm == pytest.approx(20, rel=0.015)
+    assert found.ttf.ttf50_per_mm == pytest.approx(0.38, rel=0.04)
