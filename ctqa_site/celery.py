@@ -1,16 +1,9 @@
-"""The Celery application."""
+"""Where `celery -A ctqa_site worker` finds its application."""
 
 import os
 
-from celery import Celery
-from kombu.transport.sqlalchemy import Transport
-
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctqa_site.settings")
 
-# As a transport option this would be handed to SQLAlchemy, which refuses it.
-Transport.polling_interval = 0.1
+from apps.core.broker import app
 
-app = Celery("ctqa")
-app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks()
-app.set_default()  # for the threads of the web server
+__all__ = ["app"]

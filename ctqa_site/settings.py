@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import quote
 
 from platformdirs import user_data_path
 
@@ -54,6 +55,7 @@ INSTALLED_APPS = [
     "apps.readers",
     "apps.doses",
     "apps.whatif",
+    "apps.planning",
 ]
 
 MIDDLEWARE = [
@@ -120,7 +122,7 @@ WHITENOISE_USE_FINDERS = True
 DATA_UPLOAD_MAX_NUMBER_FILES = 500  # in one request
 MAX_REQUEST_BYTES = 2 * 2**30
 
-CELERY_BROKER_URL = f"sqla+sqlite:///{DATA_DIR / 'broker.sqlite3'}"
+CELERY_BROKER_URL = f"sqla+sqlite:///{quote(str(DATA_DIR / 'broker.sqlite3'))}"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
@@ -138,6 +140,7 @@ REST_FRAMEWORK = {
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "DEFAULT_THROTTLE_CLASSES": ["rest_framework.throttling.UserRateThrottle"],
     "DEFAULT_THROTTLE_RATES": {"user": "12000/min"},
+    "UNICODE_JSON": False,  # an error may quote half a surrogate pair, which UTF-8 cannot hold
     "EXCEPTION_HANDLER": "apps.core.rest.explain_exception",
 }
 SPECTACULAR_SETTINGS = {

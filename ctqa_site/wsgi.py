@@ -1,7 +1,9 @@
 """The WSGI application."""
 
+import os
+
 from django.core.wsgi import get_wsgi_application
 
-import ctqa_site.celery  # noqa: F401 (names the settings, and the broker that requests send jobs to)
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctqa_site.settings")
 
 application = get_wsgi_application()

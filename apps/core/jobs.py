@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from celery import current_app
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from apps.core import broker
 from apps.core.models import UNFINISHED, Job, JobStatus, Queue
 from ml.types import UnusableInput
 
@@ -91,7 +91,7 @@ def enqueue(
 def _send(job: Job) -> None:
     # `robust`: should the broker be down, the row is safe and `recover_stale` sends it again.
     transaction.on_commit(
-        lambda: current_app.send_task(TASK_NAME, (job.pk,), queue=job.queue), robust=True
+        lambda: broker.app.send_task(TASK_NAME, (job.pk,), queue=job.queue), robust=True
     )
 
 

@@ -39,8 +39,12 @@ def interval_field(**options: Any) -> serializers.ListField:
 
 def explain_exception(error: Exception, context: dict[str, Any]) -> Response | None:
     """Turn a refusal into a 400 that gives its reason."""
-    if isinstance(error, UnusableInput):
-        return Response({"detail": str(error)}, status.HTTP_400_BAD_REQUEST)
-    if isinstance(error, RecursionError):
-        return Response({"detail": "The JSON is nested too deeply."}, status.HTTP_400_BAD_REQUEST)
+    reasons = {
+        UnusableInput: str(error),
+        RecursionError: "The JSON is nested too deeply.",
+        OverflowError: "A number or date is out of range.",
+    }
+    for kind, reason in reasons.items():
+        if isinstance(error, kind):
+            return Response({"detail": reason}, status.HTTP_400_BAD_REQUEST)
     return exception_handler(error, context)

@@ -1,8 +1,8 @@
-from celery import Task, shared_task
+from celery import Task
 
-from apps.core import jobs
+from apps.core import broker, jobs
 
 
-@shared_task(name=jobs.TASK_NAME, bind=True)
+@broker.app.task(name=jobs.TASK_NAME, bind=True)
 def run_job(task: Task, pk: int) -> None:
     jobs.run(pk, worker=task.request.hostname)

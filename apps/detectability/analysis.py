@@ -124,7 +124,7 @@ def applies(reference: Curve, evidence: Sequence[curves.Evidence]) -> bool:
         curves.check_comparable(reference.evidence(), evidence)
     except UnusableInput:
         return False
-    return reference.analysis.method_version == METHOD_VERSION
+    return True
 
 
 def _prominence(curve: Curve, points: list[Point]) -> tuple[bool, int]:

@@ -39,8 +39,9 @@ class HistoryFilter(filters.FilterSet):
         return queryset
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        asked = self.form.cleaned_data
         one_by_id = "pk" in self.request.resolver_match.kwargs
-        if not (one_by_id or self.form.cleaned_data["history"] or self.data.get("curve")):
+        if not (one_by_id or asked["history"] or asked.get("curve")):
             queryset = queryset.filter(self.is_current)
         return super().filter_queryset(queryset)
 

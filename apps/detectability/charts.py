@@ -182,7 +182,7 @@ def contrast_detail(curve: Curve, points: Sequence[Point]) -> Figure:
     for index, point in enumerate(points):
         # Of several rods of one diameter, the boldest is measured best.
         by_contrast = sorted(point.summary["rods"], key=lambda rod: abs(rod["contrast_hu"]))
-        limits = {rod["diameter_mm"]: rod.get("faintest_contrast_hu") for rod in by_contrast}
+        limits = {rod["diameter_mm"]: rod["faintest_contrast_hu"] for rod in by_contrast}
         seen = {size: limit for size, limit in sorted(limits.items()) if limit}
         color = charts.ramp(index, len(points))
         traces.append(

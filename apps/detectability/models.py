@@ -122,6 +122,7 @@ class Curve(Result):
             f"{s['wed_cm']:.1f} cm" if s["wed_cm"] else "unknown size",
             s["kvp"] and f"{s['kvp']:g} kV",
             f"{s['kernel']} {s['processing']}".strip(),
+            s["reconstruction"] == "linear" and "linear",
             s["thickness_mm"] and f"{s['thickness_mm']:.3g} mm",
             s["ctdi_phantom_cm"] == 16 and "16 cm CTDI",
             label and f"“{label}”",

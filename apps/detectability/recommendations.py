@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from apps.detectability.models import CURRENT_CURVE, Curve
 from apps.protocols.models import CurrentDose
-from ml.analysis.curves import SAME_CURVE_SIZE
+from ml.analysis.curves import same_curve_size
 from ml.optimum.recommendation import saving
 
 
@@ -41,7 +41,7 @@ class Recommendation:
         facts = self.curve.summary
         for dose in self.curve.protocol.current_doses.all():
             same_beam = (dose.kvp, dose.ctdi_phantom_cm) == (facts["kvp"], facts["ctdi_phantom_cm"])
-            if same_beam and abs((facts["wed_cm"] or 0) / dose.wed_cm - 1) <= SAME_CURVE_SIZE:
+            if same_beam and same_curve_size(facts["wed_cm"], dose.wed_cm):
                 return dose
         return None
 
@@ -60,11 +60,27 @@ class Recommendation:
 
     @property
     def saving_percent(self) -> float | None:
-        """Negative where the protocol gives too little. None until it can be claimed."""
+        """Negative where more dose is recommended. None until a saving can be claimed."""
         share = saving(self.current_mgy, self.curve.optimum)
-        if share is None or not self.task_confirmed or self.reference_outdated:
-            return None
-        return 100 * share
+        return 100 * share if share is not None and self._vouched_for else None
+
+    @property
+    def _vouched_for(self) -> bool:
+        return self.task_confirmed and not self.reference_outdated
+
+    @property
+    def too_low(self) -> bool:
+        """Whether the scans show that the current dose misses the target.
+
+        A dose under the recommendation need not: it may lie in the safety margin, or below
+        everything that was scanned.
+        """
+        optimum, current_mgy = self.curve.optimum, self.current_mgy
+        if current_mgy is None or not self._vouched_for:
+            return False
+        if optimum.status == "above_range":
+            return current_mgy <= self.curve.summary["highest"]["ctdivol_mgy"]
+        return optimum.ci_mgy is not None and current_mgy < optimum.ci_mgy.low
 
     @property
     def change_mgy(self) -> float:
@@ -77,9 +93,11 @@ class Recommendation:
         facts, optimum, percent = self.curve.summary, self.curve.optimum, self.saving_percent
         if not self.curve.analysis.current:
             return "warning", "Superseded"
+        if self.too_low:
+            return "failed", "Dose too low"
         if percent is not None:
             if percent < 0:
-                return "failed", "Dose too low"
+                return "warning", "Not shown to be enough"
             return "good", f"{percent:.0f}% less dose" if percent >= 1 else "Dose is right"
         needs = (
             (facts["highest"]["ctdivol_mgy"] is None, "Enter CTDIvol"),
@@ -99,11 +117,13 @@ class Recommendation:
         facts, task, optimum = self.curve.summary, self.curve.analysis.task, self.curve.optimum
         size = f"At {facts['wed_cm']:.1f} cm" if facts["wed_cm"] else "At this unknown size"
         lesion = f"a {task['diameter_mm']:g} mm, {task['contrast_hu']:g} HU lesion"
+        finds = "matches the reference for" if self.curve.reference else "finds"
         given = f"; you give {self.current_mgy:g} mGy" if self.current_mgy else ""
         if self.recommended_mgy is not None:
-            return f"{size}, {self.recommended_mgy:.2f} mGy finds {lesion}{given}."
+            return f"{size}, {self.recommended_mgy:.2f} mGy {finds} {lesion}{given}."
         if optimum.status == "above_range":
-            return f"{size}, no dose up to {facts['highest']['ctdivol_mgy']:.3g} mGy finds {lesion}{given}."
+            highest_mgy = facts["highest"]["ctdivol_mgy"]
+            return f"{size}, no dose up to {highest_mgy:.3g} mGy {finds} {lesion}{given}."
         if optimum.status == "found" and optimum.upper_bound:
             return (
                 f"{size}, {lesion} needs at least {optimum.ctdivol_mgy:.1f} mGy, "

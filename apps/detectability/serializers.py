@@ -110,7 +110,10 @@ class RecommendationSerializer(_CurveFacts):
     current_mgy = _number("recommendation.current_mgy")
     saving_percent = _number(
         "recommendation.saving_percent",
-        help_text="Negative if the protocol gives too little. Null until the task is confirmed.",
+        help_text="Negative if more dose is recommended. Null until the task is confirmed.",
+    )
+    too_low = serializers.BooleanField(
+        source="recommendation.too_low", help_text="The scans show that the current dose fails."
     )
     task_confirmed = serializers.BooleanField(source="recommendation.task_confirmed")
     reference_outdated = serializers.BooleanField(source="recommendation.reference_outdated")

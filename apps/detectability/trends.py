@@ -54,7 +54,8 @@ class Trend:
 
     @property
     def failing(self) -> list[Track]:
-        return [track for track in self.tracks if not track.latest.within]
+        last = self.reports[-1].series_id
+        return [t for t in self.tracks if t.latest.series == last and not t.latest.within]
 
 
 def trends_of(scanner: Scanner) -> list[Trend]:

@@ -147,6 +147,7 @@ def _curve_forms(curve: Curve) -> dict[str, Any]:
     reference_form.fields["reference"].queryset = others  # type: ignore[attr-defined]
     return {
         "dose_form": CurrentDoseForm(initial={"ctdivol_mgy": Recommendation(curve).current_mgy}),
+        "reference_unused": not curve.reference and curve.protocol.references.exists(),
         "precision_form": PrecisionForm(),
         "reference_form": reference_form if others.exists() else None,
     }

@@ -1,5 +1,7 @@
 """`ctqa manage`: Django's administrative commands, for those who have no manage.py at hand."""
 
+import os
+
 import click
 
 
@@ -9,6 +11,5 @@ def command(arguments: tuple[str, ...]) -> None:
     """Administer the site: createsuperuser, changepassword, createtoken."""
     from django.core.management import execute_from_command_line
 
-    import ctqa_site.celery  # noqa: F401 (names the settings)
-
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctqa_site.settings")
     execute_from_command_line(["ctqa manage", *arguments])

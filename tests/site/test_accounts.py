@@ -49,7 +49,7 @@ def test_the_first_user_needs_the_printed_link_and_it_works_once(client):
     assert not User.objects.exists()
 
     client.post(link, NEW_USER)
-    assert User.objects.get().is_staff
+    assert User.objects.get().role == "administrator"
     assert client.get("/account/").status_code == 200
 
     client.post(link, NEW_USER | {"username": "mallory"})
@@ -96,8 +96,8 @@ def test_the_command_line_makes_a_token(user):
 
 def test_only_an_administrator_adds_and_disables_users(browser, user):
     assert browser.post("/users/", NEW_USER).status_code == 403
-    User.objects.update(is_staff=True)
-    browser.post("/users/", NEW_USER)
+    User.objects.update(role="administrator")
+    browser.post("/users/", NEW_USER | {"role": "viewer"})
     grace = User.objects.get(username="grace")
     hers = with_token(create_token(grace, "hers"))
     assert hers.get("/api/jobs/").status_code == 200

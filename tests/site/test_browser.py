@@ -17,7 +17,7 @@ KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, SIGTERM is just
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("data")) as running:
+    with Server(tmp_path_factory.mktemp("data") / "Application Support" / "é 50%25 #1") as running:
         yield running
     assert "Traceback" not in running.output, running.output
 
@@ -71,7 +71,10 @@ def drop(page, path):
 
 def on_screen(page, x_mm, y_mm):
     return page.locator(".stage svg").evaluate(
-        "(svg, [x, y]) => (p => [p.x, p.y])(new DOMPoint(x, y).matrixTransform(svg.getScreenCTM()))",
+        """(svg, place) => {
+            const { x, y } = new DOMPoint(...place).matrixTransform(svg.getScreenCTM());
+            return [x, y];
+        }""",
         [x_mm, y_mm],
     )
 

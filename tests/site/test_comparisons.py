@@ -59,7 +59,7 @@ def test_matching_a_reference_sets_the_target_until_it_is_dropped(api, browser, 
     matched = curve_of(api, "Noisy")
     assert matched["optimum"]["ctdivol_mgy"] == pytest.approx(12, rel=0.05)
     assert matched["reference"] == {"curve": quiet, "ctdivol_mgy": 8}
-    assert "Go back to the target" in browser.get(f"/protocols/{matched['protocol']}/").text
+    assert "matches the reference" in browser.get(f"/protocols/{matched['protocol']}/").text
 
     api.delete(f"/api/curves/{matched['id']}/reference/")
     work()

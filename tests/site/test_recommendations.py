@@ -74,9 +74,14 @@ def test_a_saving_needs_both_a_confirmed_task_and_a_current_dose(api, browser, p
 def test_too_little_dose_is_flagged_and_not_called_a_saving(api, browser, protocol):
     browser.post(f"/protocols/{protocol.pk}/task/", TASK)
     page = enter_dose(browser, api, 2).text
-    assert recommendation(api)["saving_percent"] < 0
-    assert ("too little" in page, "saves" in page) == (True, False)
+    found = recommendation(api)
+    assert (found["saving_percent"] < 0, found["too_low"]) == (True, True)
+    assert ("Dose too low" in page, "saves" in page) == (True, False)
     assert "Dose too low" in browser.get("/").text
+
+    in_the_margin = enter_dose(browser, api, found["recommended_mgy"] - 0.1).text
+    assert "Not shown to be enough" in in_the_margin
+    assert not recommendation(api)["too_low"]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +150,9 @@ def test_a_target_outside_the_scans_is_said_so(api, browser, protocol, contrast_
     browser.post(f"/protocols/{protocol.pk}/task/", TASK | {"contrast_hu": contrast_hu})
     work()
     assert recommendation(api)["optimum"]["status"] == status
-    assert words in browser.get(protocol.get_absolute_url()).text
+    assert words in enter_dose(browser, api, 1).text
+    # Below the lowest dose scanned, an easy task may still be done.
+    assert recommendation(api)["too_low"] == (status == "above_range")
 
 
 def test_what_the_headers_leave_open_is_asked_for_step_by_step(api, browser, tmp_path):

@@ -45,9 +45,11 @@ def test_a_session_needs_its_csrf_token(user):
     assert client.post("/api/uploads/").status_code == 403
 
 
-def test_deeply_nested_json_is_refused(api):
-    response = api.post("/api/phantoms/", "[" * 100_000, content_type="application/json")
-    assert response.status_code == 400
+def test_absurd_requests_are_refused_and_do_not_crash(api):
+    for body in ("[" * 100_000, r'{"ctdi_phantom_cm": "\ud800"}'):
+        response = api.post("/api/current-doses/", body, content_type="application/json")
+        assert response.status_code == 400
+    assert api.get("/api/curves/", {"protocol": "1e40"}).status_code == 400
 
 
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():

@@ -8,6 +8,7 @@ from django import forms, template
 from django.utils.html import format_html, json_script
 from django.utils.safestring import SafeString
 
+from apps.accounts.roles import allowed_roles
 from apps.core import jobs
 from apps.core.charts import Figure
 
@@ -42,6 +43,17 @@ def magnitude(value: float) -> float:
 @register.filter
 def interval(value: Sequence[float | None] | None, digits: int = 1) -> str:
     return f"{number(value[0], digits)} to {number(value[1], digits)}" if value else UNKNOWN
+
+
+@register.filter
+def may_see(user: Any, url_name: str) -> bool:
+    return user.role in allowed_roles(url_name, "GET")
+
+
+@register.filter
+def may_change(user: Any, url_name: str) -> bool:
+    """For hiding a form that the user's role could not send."""
+    return user.role in allowed_roles(url_name, "POST")
 
 
 @register.simple_tag
