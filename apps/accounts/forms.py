@@ -5,7 +5,7 @@ from django import forms
 from django.contrib.auth.forms import AuthenticationForm, UserCreationForm
 from django.core.cache import cache
 
-from apps.accounts.models import Token, User
+from apps.accounts.models import Role, Token, User
 
 MAX_FAILED_SIGN_INS = 10
 LOCKOUT_MINUTES = 5
@@ -33,6 +33,18 @@ class NewUserForm(UserCreationForm):
         model = User
         fields = ("username",)
         help_texts = {"username": ""}
+
+
+class RoleForm(forms.Form):
+    # Readers are invited from a study and stay readers, so that none has ever seen its truth.
+    role = forms.ChoiceField(choices=[(r.value, r.label) for r in Role if r != Role.READER])
+
+
+class ColleagueForm(NewUserForm):
+    role = RoleForm.base_fields["role"]
+
+    class Meta(NewUserForm.Meta):
+        fields = ("username", "role")  # type: ignore[assignment]
 
 
 class TokenForm(forms.ModelForm):

@@ -1,35 +1,50 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django_htmx.http import HttpResponseClientRefresh
+from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
 
-View = TypeVar("View", bound=Callable[..., Any])
-
-ACCOUNT_VIEWS_FOR_READERS = ("sign-in", "sign-out", "password", "invitation")
-
-
-def open_to_readers(view: View) -> View:
-    view.open_to_readers = True  # type: ignore[attr-defined]
-    return view
+from apps.accounts import roles
+from apps.accounts.authentication import HashedTokenAuthentication
 
 
 class SignInRequired(LoginRequiredMiddleware):
-    """Every view needs sign-in unless it opts out. REST views check for themselves."""
+    """Holds every page and REST view to `roles`, before the view can have a say."""
 
-    def process_view(self, request: Any, view_func: Callable[..., Any], *arguments: Any) -> Any:
+    def process_view(self, request: Any, view_func: Callable[..., Any], *_: Any) -> Any:
         name = request.resolver_match.view_name
-        is_open = hasattr(view_func, "open_to_readers") or name in ACCOUNT_VIEWS_FOR_READERS
-        if not is_open and getattr(request.user, "is_reader", False):
-            if request.path == "/" or name == "account":
+        if name in roles.PUBLIC:
+            return None
+        if hasattr(view_func, "cls"):  # how the REST framework marks its views
+            return _check_rest(request, name)
+        if not request.user.is_authenticated:
+            return self.handle_no_permission(request, view_func)
+        if reason := roles.refusal(name, request.method, request.user.role):
+            if request.user.is_reader and name in ("overview", "account"):
                 return redirect("readings")
-            raise PermissionDenied("A reader's account can see only the studies that it reads.")
-        return super().process_view(request, view_func, *arguments)
+            raise PermissionDenied(reason)
+        return None
 
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
         if "HX-Request" in request.headers:  # or the sign-in page would land inside a fragment
             return HttpResponseClientRefresh()
         return super().handle_no_permission(request, view_func)
+
+
+def _check_rest(request: Any, name: str) -> HttpResponse | None:
+    try:
+        by_token = HashedTokenAuthentication().authenticate(request)
+        user = by_token[0] if by_token else request.user
+        if not user.is_authenticated:
+            raise NotAuthenticated
+    except (AuthenticationFailed, NotAuthenticated) as error:
+        challenge = {"WWW-Authenticate": "Token"}
+        return JsonResponse({"detail": error.detail}, status=401, headers=challenge)
+    if reason := roles.refusal(name, request.method, user.role):
+        request.user = user  # for the trail
+        return JsonResponse({"detail": reason}, status=403)
+    return None

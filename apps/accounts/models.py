@@ -1,14 +1,34 @@
 import hashlib
+from typing import Any
 
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 
 
-class User(AbstractUser):
-    """A person who may sign in. Staff may add and disable others."""
+class Role(models.TextChoices):
+    """What each may do is in `roles`."""
 
-    # A reader of studies can reach only the views that are marked `open_to_readers`.
-    is_reader = models.BooleanField(default=False, editable=False)
+    VIEWER = "viewer"
+    READER = "reader"
+    TECHNOLOGIST = "technologist"
+    RADIOLOGIST = "radiologist"
+    PHYSICIST = "physicist"
+    ADMINISTRATOR = "administrator"
+
+
+class User(AbstractUser):
+    """A person who may sign in."""
+
+    role = models.CharField(max_length=15, choices=Role, default=Role.VIEWER)
+
+    def save(self, **options: Any) -> None:  # type: ignore[override]
+        if self._state.adding and self.is_superuser:  # as `createsuperuser` makes them
+            self.role = Role.ADMINISTRATOR
+        super().save(**options)
+
+    @property
+    def is_reader(self) -> bool:
+        return self.role == Role.READER
 
 
 class Token(models.Model):

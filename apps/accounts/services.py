@@ -5,7 +5,7 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
-from apps.accounts.models import Token, User
+from apps.accounts.models import Role, Token, User
 
 
 def first_user_key() -> str:
@@ -21,7 +21,7 @@ def first_user_path() -> str | None:
 def create_first_user(form: BaseUserCreationForm) -> User | None:
     """Save the form's user as the administrator, unless somebody else came first."""
     user = form.save(commit=False)
-    user.is_staff = user.is_superuser = True
+    user.role = Role.ADMINISTRATOR
     with transaction.atomic():
         if User.objects.exists():
             return None
@@ -39,3 +39,8 @@ def create_token(user: User, name: str) -> str:
 def set_active(user: User, *, active: bool) -> None:
     """A disabled user's sessions and tokens stop working at once."""
     User.objects.filter(pk=user.pk).update(is_active=active)
+
+
+def set_role(user: User, role: str) -> None:
+    """It holds from the next request on, for the user's tokens too."""
+    User.objects.filter(pk=user.pk).update(role=role)

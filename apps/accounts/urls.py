@@ -12,4 +12,5 @@ urlpatterns = [
     path("account/tokens/<int:pk>/revoke/", views.revoke_token, name="revoke-token"),
     path("users/", views.users, name="users"),
     path("users/<int:pk>/switch/", views.switch_user, name="switch-user"),
+    path("users/<int:pk>/role/", views.set_role, name="set-role"),
 ]

@@ -5,7 +5,6 @@ from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import LoginView, PasswordChangeView
 from django.contrib.messages.views import SuccessMessageMixin
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse_lazy
@@ -14,8 +13,8 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from apps.accounts import services
-from apps.accounts.forms import NewUserForm, SignInForm, TokenForm
-from apps.accounts.models import User
+from apps.accounts.forms import ColleagueForm, NewUserForm, RoleForm, SignInForm, TokenForm
+from apps.accounts.models import Role, User
 
 
 def signed_in_user(request: Any) -> User:
@@ -66,14 +65,8 @@ def revoke_token(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect("account")
 
 
-def _require_staff(request: HttpRequest) -> None:
-    if not signed_in_user(request).is_staff:
-        raise PermissionDenied("Only an administrator can manage users.")
-
-
 def users(request: HttpRequest) -> HttpResponse:
-    _require_staff(request)
-    form = NewUserForm(request.POST or None)
+    form = ColleagueForm(request.POST or None)
     if form.is_valid():
         messages.success(request, f"{form.save()} can now sign in.")
         return redirect("users")
@@ -83,7 +76,17 @@ def users(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def switch_user(request: HttpRequest, pk: int) -> HttpResponse:
-    _require_staff(request)
     others = User.objects.exclude(pk=signed_in_user(request).pk)
     services.set_active(get_object_or_404(others, pk=pk), active="enable" in request.POST)
+    return redirect("users")
+
+
+@require_POST
+def set_role(request: HttpRequest, pk: int) -> HttpResponse:
+    # Not one's own, so that the site always keeps an administrator.
+    others = User.objects.exclude(pk=signed_in_user(request).pk).exclude(role=Role.READER)
+    person, form = get_object_or_404(others, pk=pk), RoleForm(request.POST)
+    if form.is_valid():
+        services.set_role(person, form.cleaned_data["role"])
+        messages.success(request, f"{person} now has the role {form.cleaned_data['role']}.")
     return redirect("users")

@@ -10,7 +10,6 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse, reverse_lazy
 from django.views.decorators.http import require_POST
 
-from apps.accounts.middleware import open_to_readers
 from apps.accounts.views import signed_in_user
 from apps.core.views import cleaned
 from apps.readers.forms import AnswerForm
@@ -63,20 +62,17 @@ def _state(reader: Reader) -> dict[str, Any]:
     }
 
 
-@open_to_readers
 def readings(request: HttpRequest) -> HttpResponse:
     readers = signed_in_user(request).readings.select_related("study__scanner").defer("order")
     rows = [(reader, max(0, reader.answered - PRACTICE_CASES)) for reader in readers]
     return render(request, "readers/readings.html", {"rows": rows})
 
 
-@open_to_readers
 def reading(request: HttpRequest, pk: int) -> HttpResponse:
     reader = _own(request, pk)
     return render(request, "readers/reading.html", {"reader": reader, "state": _state(reader)})
 
 
-@open_to_readers
 def picture(request: HttpRequest, pk: int, position: int) -> HttpResponse:
     reader = _own(request, pk)
     if not reader.answered <= position < min(reader.answered + LOOKAHEAD + 1, len(reader.order)):
@@ -84,7 +80,6 @@ def picture(request: HttpRequest, pk: int, position: int) -> HttpResponse:
     return HttpResponse(read_picture(reader.study, reader.order[position]), "image/png")
 
 
-@open_to_readers
 @require_POST
 def answer(request: HttpRequest, pk: int) -> JsonResponse:
     reader = _own(request, pk)

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
-from apps.accounts.models import User
+from apps.accounts.models import Role, User
 from apps.core import jobs
 from apps.core.models import Job, Queue
 from apps.core.records import to_json
@@ -103,7 +103,7 @@ def invite(study: Study, *, name: str, profession: str) -> Reader:
         raise UnusableInput(
             f"{name} is an account that can see the truth. Choose another name to read under."
         )
-    user = user or User.objects.create_user(name, is_reader=True)
+    user = user or User.objects.create_user(name, role=Role.READER)
     return add_reader(study, user.username, profession, user)
 
 
