@@ -18,6 +18,7 @@ NO_CTDIVOL = "The scan states no CTDIvol. Add its dose report, or enter the valu
 NO_PHANTOM = "The scan does not say which CTDI phantom its CTDIvol is for. State 16 or 32 cm."
 HEAD_EXAM = "This is a head exam. The model covers only the chest and the abdomen."
 TOO_CUT = "The field of view cuts off too much of the body. Use a wider reconstruction."
+_TIP_MM = 10  # holds a few percent of a rounded organ
 _MAX_GAP_MM = 40
 _MAX_UNKNOWN_SHARE = 0.3  # of the organ's length
 _CUT_SD = 0.5  # of the field-of-view correction
@@ -100,10 +101,11 @@ def _coverage(
         return "none", f"{the_organ} outside the scan."
 
     def lacking_mm(end: End, room_mm: float) -> float:
-        # An estimated end must lie inside by its SD; the lungs' own ends must have been seen.
+        # An estimated end may be off by its SD and still lose only the organ's tip. The lungs'
+        # own ends must have been seen.
         if end.seen:
             return -room_mm
-        return math.inf if organ == "lungs" else end.sd_mm - room_mm
+        return math.inf if organ == "lungs" else max(end.sd_mm - _TIP_MM, 0) - room_mm
 
     rooms = ((span.low, span.low.z_mm - bottom), (span.high, top - span.high.z_mm))
     sides = [

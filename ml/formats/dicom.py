@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from ml.types import UnusableInput
 MAX_INFLATED_BYTES = GIB // 2
 _DEFLATED = DeflatedExplicitVRLittleEndian.encode()
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _META_LENGTH = slice(140, 144)
 _PIXEL_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 # Without a preamble, a file starts with group 0002 or 0008 in either byte order.
@@ -201,6 +203,4 @@ class Tags:
 
 def printable(text: str, limit: int = 200) -> str:
     """Text fit to store: no control characters, and no longer than any honest value."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else " " for c in text)
-    return text.strip()[:limit]
+    return _CONTROL.sub(" ", text).strip()[:limit]

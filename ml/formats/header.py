@@ -13,7 +13,8 @@ from ml.types import UnusableInput
 
 SIMULATION_MANUFACTURER = "CTQA simulation"
 CTDI_PHANTOM_CODES: dict[str, CtdiPhantomCm] = {"113690": 16, "113691": 32}
-_OLDEST_YEARS = 90  # greater ages are rare enough to identify someone
+_FIRST_CT_YEAR = 1971  # anonymizers write earlier dates
+OLDEST_YEARS = 90  # greater ages are rare enough to identify someone
 
 HEAD_WORDS = re.compile(
     r"head|brain|skull|sinus|orbit|cranial|(?<![a-z])(kopf|face)(?![a-z])", re.IGNORECASE
@@ -73,7 +74,7 @@ def read_series_header(tags: Tags, transfer_syntax: str) -> SeriesHeader:
         scan_field_mm=tags.positive("DataCollectionDiameter"),
         patient_position=tags.code("PatientPosition"),
         patient_sex="F" if sex == "F" else "M" if sex == "M" else "",
-        patient_age_years=_age_years(tags.code("PatientAge")),
+        patient_age_years=age_years(tags.code("PatientAge")),
     )
     if header.ctdi_phantom_cm is None and _is_adult_trunk(header):
         return replace(header, ctdi_phantom_cm=32, ctdi_phantom_inferred=True)
@@ -103,9 +104,11 @@ def first_date(tags: Tags, *keywords: str) -> str:
     """The first valid date among these elements, in ISO form."""
     for keyword in keywords:
         try:
-            return datetime.date.fromisoformat(tags.code(keyword)[:8]).isoformat()
+            date = datetime.date.fromisoformat(tags.code(keyword)[:8])
         except ValueError:
             continue
+        if date.year >= _FIRST_CT_YEAR:
+            return date.isoformat()
     return ""
 
 
@@ -137,12 +140,12 @@ def _is_lossy(tags: Tags, transfer_syntax: str) -> bool:
     return flag == "01" or may_be or transfer_syntax in _ALWAYS_LOSSY
 
 
-def _age_years(age: str) -> int | None:
+def age_years(age: str) -> int | None:
     match = re.fullmatch(r"([0-9]{1,3})([DWMY])", age)
     # Anonymizers write 000Y for an age that they removed.
     if not match or age == "000Y":
         return None
-    return min(int(match[1]) // {"D": 365, "W": 52, "M": 12, "Y": 1}[match[2]], _OLDEST_YEARS)
+    return min(int(match[1]) // {"D": 365, "W": 52, "M": 12, "Y": 1}[match[2]], OLDEST_YEARS)
 
 
 def names_small_phantom_protocol(header: SeriesHeader) -> bool:

@@ -18,6 +18,7 @@ _NONLINEAR_NAME = re.compile(
 # Siemens' older iterative kernels start with I or J. Newer ones add the strength as a second value.
 _SIEMENS_ITERATIVE_KERNEL = re.compile(r"[IJ]\d\d[a-z]?")
 _SIEMENS_BACK_PROJECTION_KERNEL = re.compile(r"[BHCU]\d\d[a-z]?")
+_SWITCHED_OFF = re.compile(r"|none|off|[a-z]*0+", re.IGNORECASE)
 _ENERGY = re.compile(r"ME(\d+)KEV")
 
 
@@ -30,7 +31,8 @@ def describe_reconstruction(tags: Tags) -> tuple[str, str, Reconstruction | None
     iterative = []
     if siemens and extras and extras[0].isdigit() and int(extras[0]):
         iterative.append(f"iterative strength {extras.pop(0)}")
-    if annotation := tags.private(*_GE, _GE_ANNOTATION):
+    annotation = tags.private(*_GE, _GE_ANNOTATION)
+    if not _SWITCHED_OFF.fullmatch(annotation):
         level = tags.private(*_GE, _GE_LEVEL)
         iterative.append(annotation if level in annotation else f"{annotation} {level}")
     if (level := tags.private(*_PHILIPS_IDOSE)).isdigit() and int(level):

@@ -8,8 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from ctqa_site.commands import main
-from tests.ml import bodies
-from tests.ml.bodies import torso, torso_slice
+from tests.ml import torsos
 from tests.ml.ct_files import (
     HEAD_PHANTOM,
     ct_slice,
@@ -19,6 +18,7 @@ from tests.ml.ct_files import (
     stack,
     structure_set,
 )
+from tests.ml.torsos import torso, torso_slice
 
 ABDOMEN_WED_CM = math.sqrt(34 * 24)
 CHEST = range(204, 511, 6)
@@ -151,7 +151,7 @@ def posed(z_mm, *, view, cosines, position):
     image = view(torso_slice(z_mm))
     dataset = torso([z_mm], current=step)[0]
     dataset.PixelData = ct_slice(image).PixelData
-    half_mm = (len(image) - 1) / 2 * bodies.PIXEL_MM
+    half_mm = (len(image) - 1) / 2 * torsos.PIXEL_MM
     corner = np.array([0, 0, z_mm]) - half_mm * np.reshape(cosines, (2, 3)).sum(axis=0)
     dataset.ImagePositionPatient = corner.round(3).tolist()
     dataset.ImageOrientationPatient, dataset.PatientPosition = cosines, position

@@ -15,10 +15,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from apps.doses.models import Estimate, Exam
 from ctqa_site.commands import main
-from tests.ml.bodies import PIXEL_MM, torso
 from tests.ml.ct_files import PATIENT, dose_report, report_event, save, structure_set
 from tests.ml.test_dose_exams import CHEST, NO_DOSE, published, step
 from tests.ml.test_dose_refit import simulated_table
+from tests.ml.torsos import PIXEL_MM, torso
 from tests.site.scans import listed, upload, work, write_ladder, write_scan, zipped
 
 # Deletions are followed up on commit.
