@@ -7,6 +7,7 @@ from rest_framework.routers import DefaultRouter
 from apps.core import api as core
 from apps.detectability import api as detectability
 from apps.doses import api as doses
+from apps.planning import api as planning
 from apps.protocols import api as protocols
 from apps.readers import api as readers
 from apps.scans import api as scans
@@ -37,6 +38,10 @@ router.register("what-if", whatif.WhatIfViewSet, "what-if")
 router.register("scenarios", whatif.ScenarioViewSet)
 router.register("capri-trainings", whatif.TrainingViewSet, "capri-training")
 router.register("capri-inferences", whatif.InferenceViewSet, "capri-inference")
+router.register("plans", planning.PlanViewSet)
+router.register("refinements", planning.RefinementViewSet)
+router.register("replays", planning.ReplayViewSet)
+router.register("planner-trainings", planning.TrainingViewSet, "planner-training")
 
 urlpatterns = [
     path("", include("apps.accounts.urls")),
@@ -46,6 +51,7 @@ urlpatterns = [
     path("", include("apps.detectability.urls")),
     path("", include("apps.doses.urls")),
     path("", include("apps.whatif.urls")),
+    path("", include("apps.planning.urls")),
     path("", include("apps.readers.urls")),
     path("api/", include((router.urls, "api"))),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),

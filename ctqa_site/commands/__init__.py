@@ -7,7 +7,7 @@ import click
 
 from ml.types import UnusableInput
 
-SUBCOMMANDS = ("serve", "manage", "analyze", "lroc", "dose", "what-if", "events")
+SUBCOMMANDS = ("serve", "manage", "analyze", "lroc", "dose", "what-if", "events", "plan")
 
 
 class LazyGroup(click.Group):

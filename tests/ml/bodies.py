@@ -1,77 +1,21 @@
-"""Simulated bodies with known sizes and landmarks, and the public ones as volumes."""
+"""Simulated patients that no shipped network was trained on."""
 
-import gzip
-import zipfile
+from dataclasses import replace
 
-import nibabel
 import numpy as np
 
-from ml.formats.volume import SeriesHeader, Volume
-from tests.ml.ct_files import BODY_PHANTOM, ct_slice
-
-APEX_MM, BASE_MM, DOME_MM, CREST_MM = 480, 230, 290, 105
-PIXEL_MM = 3.0
+from ml.simulation import bodies
+from ml.simulation.scans import Scanner, simulated_header
 
 
-def torso_slice(z_mm, scale=1.0, size=144):
-    """A water ellipse of 340 x 240 mm with lungs over domes, and iliac wings."""
-    y, x = (np.indices((size, size)) - (size - 1) / 2) * PIXEL_MM / scale
-    z = z_mm / scale
-    tissue = 60 * (np.sin(x / 9) + np.sin(y / 7))  # water on average, but no phantom
-    hu = np.where((x / 170) ** 2 + (y / 120) ** 2 <= 1, tissue, -1000)
-    radius = np.hypot((np.abs(x) - 80) / 55, (y - 10) / 80)
-    roof = APEX_MM - 90 * radius**2
-    floor = DOME_MM - (DOME_MM - BASE_MM) * radius**4
-    hu[(radius <= 1) & (floor <= z) & (z <= roof)] = -850
-    if 20 <= z <= CREST_MM:
-        hu[(np.abs(np.abs(x) - 90 + 0.6 * (y - 25)) < 7) & (np.abs(y - 25) < 40)] = 500
-    return hu + np.random.default_rng(abs(int(z_mm * 10))).normal(0, 8, hu.shape)
+def patient(seed=0, **changes):
+    drawn = bodies.draw_body(np.random.default_rng([2718, seed]))
+    return replace(drawn, **({"implant": ""} | changes))
 
 
-def torso(z_mm=range(0, 531, 6), *, scale=1.0, current=lambda z: 200, **elements):
-    """A woman's exam at 10 mGy."""
-    defaults = {"CTDIvol": 10.0, "CTDIPhantomTypeCodeSequence": BODY_PHANTOM, "PatientSex": "F"}
-    return [
-        ct_slice(
-            torso_slice(z, scale), z, PIXEL_MM, XRayTubeCurrent=current(z), **defaults | elements
-        )
-        for z in z_mm
-    ]
-
-
-def as_volume(hu, pixel_mm, step_mm=None, **header):
-    unknown = np.full(len(hu), np.nan)
-    return Volume(
-        header=SeriesHeader(series_uid="1.2", **header),
-        hu=np.ascontiguousarray(np.rint(hu), np.int16),
-        pixel_mm=pixel_mm,
-        z_mm=np.arange(len(hu)) * (step_mm or pixel_mm),
-        repeat=np.zeros(len(hu), int),
-        ctdivol_mgy=unknown,
-        tube_current_ma=unknown,
-        rotation_mas=unknown,
-    )
-
-
-def public_nifti(reference_data, name):
-    """An array of abdomen-labeled.zip in the standard view. Its voxels are 3 mm."""
-    with zipfile.ZipFile(reference_data / "patients/abdomen-labeled.zip") as archive:
-        (member,) = (m for m in archive.namelist() if m.endswith(f"{name}.nii.gz"))
-        image = nibabel.Nifti1Image.from_bytes(gzip.decompress(archive.read(member)))
-    return np.asarray(image.dataobj).T[:, ::-1, ::-1]
-
-
-def public_chests(reference_data):
-    paths = sorted((reference_data / "patients/chest-4mm").glob("*.npz"))
-    return {path.stem: as_volume(np.load(path)["hu"][::-1], 4.0) for path in paths}
-
-
-def cropped(hu, pixel_mm, field_mm, shape):
-    """The images as a smaller round or square field about their center would show them."""
-    rows, columns = hu.shape[1:]
-    if shape == "round":
-        y, x = np.ogrid[:rows, :columns]
-        radius_mm = np.hypot(y - (rows - 1) / 2, x - (columns - 1) / 2) * pixel_mm
-        return np.where(radius_mm < field_mm / 2, hu, -1024)
-    top, left = (max(0, round((n - field_mm / pixel_mm) / 2)) for n in (rows, columns))
-    return hu[:, top : rows - top, left : columns - left]
+def chest_volume(body, *, step_mm=8.0, top_mm=44.0, uid="2.25.77", **header):
+    """Its lung top lies at z = 0."""
+    labels = {"protocol_name": "Chest", "body_part": "CHEST", "study_uid": f"{uid}.1"} | header
+    z_mm = np.arange(top_mm, -body.lung_length_mm - 50, -step_mm)[::-1]
+    volume = bodies.scan_body(body, z_mm, replace(simulated_header(uid, Scanner()), **labels))
+    return replace(volume, ctdivol_mgy=np.full(len(z_mm), 5.0))

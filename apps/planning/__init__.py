@@ -1,0 +1,1 @@
+"""Camera plans, their refinement, replays of stored exams, and retraining."""

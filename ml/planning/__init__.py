@@ -1,0 +1,1 @@
+"""Scan planning from a depth camera, refined while the scan runs."""
