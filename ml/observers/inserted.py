@@ -17,8 +17,9 @@ from ml.stats.lroc import area_under_curve
 from ml.types import Floats
 
 COUNTED_SLICES = 24
-# Blocks share a little noise across their borders, which hides about 8% of the variance.
-BLOCK_BORDERS = 1.04
+# The jackknife misses the noise that blocks share across their borders, and that in the measured
+# correlation. Simulations put the two at a fifth of the variance.
+UNSEEN_ERROR = 1.1
 _FINE_PER_MM = np.arange(0, FREQUENCY_PER_MM[-1], 0.0005)
 
 
@@ -111,7 +112,7 @@ def _response_spread(responses: Responses, task: Task) -> tuple[Estimate, float]
     heavy = ratio > 1.08 or ratio - 1 > max(0.02, 3 * error)
     log_sd = Estimate(
         math.log(variance.value) / 2,
-        BLOCK_BORDERS * variance.standard_error / variance.value / 2,
+        UNSEEN_ERROR * variance.standard_error / variance.value / 2,
         variance.degrees_of_freedom,
     )
     return log_sd, ratio if heavy else 1.0
