@@ -1,0 +1,242 @@
+import csv
+import io
+import json
+import zipfile
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+from click.testing import CliRunner
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import Client
+from rest_framework.test import APIClient
+
+from apps.accounts.services import create_token
+from apps.core import jobs
+from apps.core.models import Job
+from apps.protocols.services import protocol_named, scanner_named
+from apps.readers.models import ObserverVersion, Rating, Reader, Study, truth_of
+from ctqa_site.commands import main
+from ml.readers import learning
+from ml.readers.building import PRACTICE_CASES
+from ml.readers.simulated import read_study
+from tests.site.scans import figures, listed, upload, work, write_ladder
+from tests.site.test_accounts import every_url
+
+pytestmark = pytest.mark.django_db
+
+PASSWORD = {"new_password1": "tungsten anode", "new_password2": "tungsten anode"}
+
+
+@pytest.fixture(autouse=True)
+def seeded_studies(monkeypatch):
+    monkeypatch.setattr("apps.readers.services.secrets.randbits", lambda _: 0)
+
+
+def build(api, tmp_path, cases, doses_mgy=(4,), **design):
+    upload(api, write_ladder(tmp_path, doses_mgy))
+    series = [each["id"] for each in listed(api, "series")]
+    sent = {"name": "<b>Liver</b>", "series": series, "cases": cases, "diameters_mm": [4]} | design
+    response = api.post("/api/studies/", sent, format="json")
+    assert response.status_code == 201, response.text
+    work()
+    return Study.objects.get(pk=response.json()["id"])
+
+
+@pytest.fixture
+def study(api, tmp_path):
+    return build(api, tmp_path, 12)
+
+
+def join(api, study, name):
+    """A client signed in through the invitation, and the reader's row."""
+    sent = {"name": name, "profession": "radiologist"}
+    link, client = api.post(f"/api/studies/{study.pk}/readers/", sent).json()["link"], Client()
+    assert client.post(client.get(link).url, PASSWORD).url == "/read/"
+    assert Client().get(link).url == "/sign-in/"
+    return client, study.readers.get(name=name)
+
+
+def answer(client, reader, position, score=0, **mark):
+    return client.post(f"/read/{reader.pk}/answer/", {"position": position, "score": score} | mark)
+
+
+def simulated_table(study, efficiency, readers):
+    truth, rng = truth_of(study, pixels=True), np.random.default_rng(0)
+    rows = ["reader,profession,case,rating,x_mm,y_mm"]
+    for number in range(readers):
+        readings = read_study(truth, efficiency, rng)
+        rows += [
+            f"sim{number},Simulated {'AB'[number % 2]},{case},{score},{x:.2f},{y:.2f}".replace(
+                "nan", ""
+            )
+            for case, (score, (x, y)) in enumerate(
+                zip(readings.score, readings.mark_mm, strict=True), 1
+            )
+        ]
+    return "\n".join(rows)
+
+
+def send_scores(api, study, text):
+    file = SimpleUploadedFile("scores.csv", text.encode())
+    return api.post(f"/api/studies/{study.pk}/scores/", {"file": file}, format="multipart")
+
+
+def test_a_reader_reaches_nothing_but_their_own_reading(api, study):
+    (client, reader), (_, other) = join(api, study, "one"), join(api, study, "two")
+    assert reader.order != other.order and sorted(reader.order) == sorted(other.order)
+    own = ("/read/", "/sign-in/", "/sign-out/", "/account/password/", "/invitation/")
+    for url in set(every_url()):
+        for call in (client.get, client.post) if not url.startswith(own) else ():
+            response = call(url)
+            assert response.status_code == 403 or response.url == "/read/", url
+    for path in ("", "0.png"):
+        assert client.get(f"/read/{reader.pk}/{path}").status_code == 200
+        assert client.get(f"/read/{other.pk}/{path}").status_code == 404
+    assert answer(client, other, 0).status_code == 404
+    assert client.get(f"/read/{reader.pk}/5.png").status_code == 404  # not due yet
+    with_token = APIClient(HTTP_AUTHORIZATION=f"Token {create_token(reader.user, 'by mistake')}")
+    assert with_token.get(f"/api/studies/{study.pk}/csv/").status_code == 401
+
+
+def test_answers_count_once_in_their_order_and_not_in_practice(api, study):
+    client, reader = join(api, study, "one")
+    for position in range(PRACTICE_CASES):
+        answer(client, reader, position)
+    assert not Rating.objects.exists()
+    for bad in ({"score": 2}, {"score": 4}, {"score": 1, "x_mm": 51, "y_mm": 1}, {"x_mm": "nan"}):
+        assert answer(client, reader, PRACTICE_CASES, **bad).status_code == 400
+    for position, score in ((PRACTICE_CASES, 2), (PRACTICE_CASES, 3), (PRACTICE_CASES + 5, 1)):
+        state = answer(client, reader, position, score, x_mm=10, y_mm=20.5).json()
+        assert state["position"] == PRACTICE_CASES + 1
+    kept = Rating.objects.values_list("case", "score", "x_mm", "y_mm")
+    assert list(kept) == [(reader.order[PRACTICE_CASES], 2, 10, 20.5)]
+    assert "No reader has yet" in api.post(f"/api/studies/{study.pk}/analysis/").text
+    assert "is kept" in api.delete(f"/api/studies/{study.pk}/").text
+
+
+def test_who_and_what_a_study_refuses(api, browser, study, user):
+    def invite(name):
+        return api.post(f"/api/studies/{study.pk}/readers/", {"name": name, "profession": "x"})
+
+    assert "can see the truth" in invite(user.username.upper()).text
+    assert invite("=cmd").status_code == 400
+    assert invite("one").status_code == 201 and "already has" in invite("One").text
+    assert (
+        "Learning needs 100"
+        in api.post(f"/api/studies/{study.pk}/train/", {"observer": "npw"}).text
+    )
+    form = {"name": "x", "series": listed(api, "series")[0]["id"], "cases": 12, "diameters_mm": "4"}
+    for change, cause in (
+        ({"diameters_mm": "3,5"}, "with spaces between"),
+        ({"contrasts_hu": "nan"}, "Enter a number"),
+        ({"diameters_mm": "3, 4 5"}, "which need 18 to 3000 cases"),
+        ({"series": []}, "Choose at least one series"),
+    ):
+        assert cause in browser.post("/studies/new/", form | change).text
+    assert api.delete(f"/api/studies/{study.pk}/").status_code == 204
+    assert "build a study" in browser.get("/studies/").text
+
+
+def test_scores_go_out_and_in_whole_or_not_at_all(api, study, tmp_path):
+    table = simulated_table(study, 0.5, 2)
+    assert "Line 26" in send_scores(api, study, f"{table}\nsim2,,13,0,,").text
+    assert not Reader.objects.exists()
+    assert send_scores(api, study, table).json() == {"new_ratings": 24}
+    exported = api.get(f"/api/studies/{study.pk}/csv/").content.decode("utf-8-sig")
+    assert send_scores(api, study, exported).json() == {"new_ratings": 0}
+    assert (
+        "never changed"
+        in send_scores(api, study, "reader,case,rating,x_mm,y_mm\nsim0,1,3,0,0").text
+    )
+    wrong = 1 - int(next(csv.DictReader(io.StringIO(exported)))["truth"])
+    foreign = f"reader,case,truth,rating,x_mm,y_mm\nnew,1,{wrong},0,,"
+    assert "another study" in send_scores(api, study, foreign).text
+
+    work()
+    (tmp_path / "out.csv").write_text(exported, "utf-8")
+    command = json.loads(
+        CliRunner().invoke(main, ["lroc", str(tmp_path / "out.csv"), "--json"]).output
+    )
+    site = api.get(f"/api/studies/{study.pk}/analysis/").json()
+    assert [r["lauc"] for r in site["readers"]] == pytest.approx(
+        [r["lauc"] for r in command["readers"]]
+    )
+    assert site["simulated"]
+    pictures = api.get(f"/api/studies/{study.pk}/pictures/").getvalue()
+    assert zipfile.ZipFile(io.BytesIO(pictures)).namelist()[:12:11] == [
+        "case-0001.png",
+        "case-0012.png",
+    ]
+
+
+def test_a_calibration_moves_the_optimum_and_narrows_its_margin(
+    api, browser, tmp_path, monkeypatch
+):
+    study = build(api, tmp_path, 200, (5, 9, 16, 32), contrasts_hu=[45])
+    send_scores(api, study, simulated_table(study, 0.3, 6))
+    work()
+    assert "may thus ask for too little dose" in browser.get(study.get_absolute_url()).text
+    (before,), (protocol,) = listed(api, "curves"), listed(api, "protocols")
+
+    def train(observer):
+        return api.post(f"/api/studies/{study.pk}/train/", {"observer": observer})
+
+    def use(name, pk=protocol["id"]):
+        return api.patch(f"/api/protocols/{pk}/", {"observer": name}, format="json")
+
+    assert train("npw").json()["queue"] == "training"
+    work()
+    assert "already learned" in train("npw").text
+    (version,) = listed(api, "observer-versions")
+    assert version["efficiency"] == pytest.approx(0.3, rel=0.25)
+    assert use(version["name"]).status_code == 200
+    work()
+    (after,) = listed(api, "curves")
+    old, new = before["optimum"], after["optimum"]
+    assert new["ctdivol_mgy"] > 1.2 * old["ctdivol_mgy"]
+    assert new["recommended_mgy"] / new["ctdivol_mgy"] < old["recommended_mgy"] / old["ctdivol_mgy"]
+    assert api.get(f"/api/curves/{before['id']}/").json()["optimum"] == old
+    assert "1200 ratings by 6 readers" in browser.get(f"/protocols/{protocol['id']}/").text
+    real = protocol_named("Abdomen", scanner_named("Real", simulated=False))
+    assert "cannot judge real ones" in use(version["name"], real.pk).text
+    assert "no observer" in use("npw-v99").text
+
+    # A CNN: canceled while it trains, tried again, and then used.
+    monkeypatch.setattr(learning, "FINE_TUNING", learning.Schedule(1, 2, 3e-4))
+    monkeypatch.setattr(learning, "MATCHING_CASES", 100)
+    monkeypatch.setattr("ml.observers.cnn.detection.LESION_CASES", 200)
+    job = Job.objects.get(pk=train("unet").json()["id"])
+    with monkeypatch.context() as patched:
+        calibrate = learning.calibrate
+        patched.setattr(learning, "calibrate", lambda *args: jobs.cancel(job) or calibrate(*args))
+        work(may_fail=True)
+    assert ObserverVersion.objects.count() == 1
+    assert api.post(f"/api/jobs/{job.pk}/retry/").status_code == 200
+    work()
+    tuned = ObserverVersion.objects.first()
+    use(tuned.name)
+    work()
+    (by_cnn,) = listed(api, "curves")
+    assert by_cnn["optimum"]["ctdivol_mgy"] == pytest.approx(new["ctdivol_mgy"], rel=0.2)
+
+    page = browser.get(f"{study.get_absolute_url()}?observer={tuned.name}")
+    assert f"{tuned.name}, by diameter" in page.text and "<b>Liver" not in page.text
+    assert [len(go.Figure(f["data"], f["layout"]).data) for f in figures(page.text).values()] == [
+        6,
+        2,
+        6,
+    ]
+    assert tuned.name in browser.get("/studies/observers/").text
+    browser.post("/simulated/remove/")
+    assert not Study.objects.exists() and not ObserverVersion.objects.exists()
+
+
+def test_a_protocol_page_says_that_a_cnn_is_model_labelled_or_out_of_range(api, browser, tmp_path):
+    upload(api, write_ladder(tmp_path, (4,)))
+    address = f"/protocols/{listed(api, 'protocols')[0]['id']}/"
+    api.patch(f"/api{address}", {"observer": "mobilenet", "diameter_mm": 14}, format="json")
+    work()
+    page = browser.get(address).text
+    assert "Model-labelled" in page and "training range: the lesion" in page
+    assert not listed(api, "measurements")

@@ -1,0 +1,146 @@
+"""Two people read a study in real Chromium, on a real server."""
+
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from ml.readers.building import PRACTICE_CASES
+from tests.site.scans import write_ladder
+from tests.site.server import PATIENCE_S, Server
+
+PASSWORD = "tungsten anode"
+CASES = 6
+SHOWN_KEYS = {"position", "practice", "total", "field_mm", "upcoming"}
+SHOWN_CASE_KEYS = {"picture", "diameter_mm", "contrast_hu"}
+
+
+def new_page(browser):
+    page = browser.new_context(viewport={"width": 1366, "height": 800}).new_page()
+    page.set_default_timeout(PATIENCE_S * 1000)
+    return page
+
+
+def create_first_user(page, server):
+    page.goto(server.link)
+    page.get_by_label("Username").fill("marie")
+    page.get_by_label("Password", exact=True).fill(PASSWORD)
+    page.get_by_label("Password confirmation").fill(PASSWORD)
+    page.get_by_role("button", name="Create and sign in").click()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def build_study(page, server, files):
+    """Upload a series and make a study of glaring lesions from it."""
+    page.get_by_role("link", name="Upload", exact=True).click()
+    page.wait_for_load_state()
+    page.get_by_label("Choose files or zips").set_input_files(files)
+    expect(page.get_by_text("1 series read.")).to_be_visible()
+    server.wait_for_jobs()
+    page.goto(f"{server.address}/studies/new/")
+    page.locator("legend input").check()
+    for label, value in (("Name", "Liver"), ("Lesion contrasts", "300"), ("Cases", str(CASES))):
+        page.get_by_label(label).last.fill(value)
+    page.get_by_role("button", name="Build the study").click()
+    expect(page.get_by_text("The cases are ready")).to_be_visible()
+
+
+def invite(page, name):
+    page.get_by_label("Account name").fill(name)
+    page.get_by_role("button", name="Invite reader").click()
+    link = page.locator("#link").inner_text()
+    page.get_by_role("link", name="Back to the study").click()
+    return link
+
+
+def accept(page, link):
+    page.goto(link)
+    page.get_by_label("New password", exact=True).fill(PASSWORD)
+    page.get_by_label("New password confirmation").fill(PASSWORD)
+    page.get_by_role("button", name="Save and sign in").click()
+    page.get_by_role("link", name="Start").click()
+
+
+def read_case(page, count, *, careful):
+    """Judge from the screen alone. A careless reader marks the mirror image of the lesion."""
+    expect(page.locator("#count")).to_have_text(count)
+    if count.startswith("Practice"):
+        return page.keyboard.press("0")
+    field = page.locator("#field")
+    rows, columns = np.nonzero(
+        np.array(Image.open(io.BytesIO(field.screenshot())).convert("L")) > 220
+    )
+    if len(rows) > 100:
+        x = columns.mean() if careful else (columns.mean() + 192) % 384
+        field.click(position={"x": x, "y": rows.mean()})
+    page.keyboard.press("3" if len(rows) > 100 else "0")
+
+
+def test_two_readers_read_a_study_and_see_neither_truth_nor_each_other(tmp_path):
+    if not (executable := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE_S * 1000)
+    counts = [f"Practice {n + 1} of {PRACTICE_CASES}" for n in range(PRACTICE_CASES)]
+    counts += [f"Case {n + 1} of {CASES}" for n in range(CASES)]
+    with Server(tmp_path / "data") as server, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable)
+        physicist = new_page(browser)
+        create_first_user(physicist, server)
+        build_study(physicist, server, write_ladder(tmp_path, (16,)))
+        links = {name: invite(physicist, name) for name in ("careful", "careless")}
+
+        for number, (name, link) in enumerate(links.items(), 1):
+            page, received, faults = new_page(browser), [], []
+            page.on("pageerror", lambda error, faults=faults: faults.append(error))
+
+            def overhear(route, _, received=received):
+                reply = route.fetch()
+                received.append((reply.headers["content-type"], reply.body()))
+                route.fulfill(response=reply)
+
+            page.route("**/read/*/**", overhear)
+            accept(page, link)
+            for count in counts:
+                if count == f"Case 3 of {CASES}":  # a break, after which the study is resumed
+                    expect(page.locator("#count")).to_have_text(count)
+                    page.keyboard.press("2")
+                    expect(page.get_by_text("Mark the lesion first")).to_be_visible()
+                    page.get_by_role("link", name="Your studies").click()
+                    page.get_by_role("link", name="Resume").click()
+                read_case(page, count, careful=name == "careful")
+            expect(page.get_by_text(f"You have read all {CASES} cases")).to_be_visible()
+
+            other = next(each for each in links if each != name)
+            assert {kind.partition(";")[0] for kind, _ in received} == {
+                "text/html",
+                "image/png",
+                "application/json",
+            }
+            for kind, body in received:
+                if kind == "image/png":
+                    assert not Image.open(io.BytesIO(body)).info
+                elif "html" in kind:
+                    assert other.encode() not in body
+                    embedded = body.partition(b'type="application/json">')[2].partition(b"<")[0]
+                    body = embedded or json.dumps(dict.fromkeys(SHOWN_KEYS, ()))
+                if kind != "image/png":
+                    state = json.loads(body)
+                    assert set(state) == SHOWN_KEYS
+                    assert all(set(case) == SHOWN_CASE_KEYS for case in state["upcoming"])
+                    assert all(case["contrast_hu"] == 300 for case in state["upcoming"])
+            page.unroute("**/read/*/**")
+            for path in ("studies/1/", "api/studies/1/csv/", "api/studies/1/analysis/", "series/"):
+                assert page.request.get(f"{server.address}/{path}").status == 403
+            assert page.goto(f"{server.address}/read/{3 - number}/").status == 404
+            assert faults == []
+
+        server.wait_for_jobs()
+        physicist.reload()
+        expect(physicist.get_by_role("row", name="careful")).to_contain_text("1.000 (")
+        expect(physicist.get_by_role("row", name="careless")).to_contain_text("0.000 (")
+        expect(physicist.locator(".chart .point").first).to_be_attached()
+    assert "Traceback" not in server.output, server.output
