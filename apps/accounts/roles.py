@@ -35,7 +35,7 @@ _EXCEPTIONS = (
     (
         Rule(DEPARTMENT, OPERATORS),
         "discard-upload api:upload-list api:upload-detail api:upload-parts api:upload-finish "
-        "planning api:plan-list api:plan-slices",
+        "planning api:plan-list api:refinement-list api:refinement-slices",
     ),
     # An administrator runs the site, but cannot stand in for a profession.
     (Rule(DEPARTMENT, frozenset({Role.PHYSICIST})), "propose api:proposal-list"),
