@@ -1,4 +1,4 @@
-"""CAPRI-CT on the paper's labels (`table FILE`), and on simulated scans of its phantom (`images`)."""
+"""CAPRI-CT on the paper's labels (`table FILE`), or on its phantom, simulated (`images`)."""
 
 import sys
 from dataclasses import replace
@@ -31,7 +31,9 @@ SPACING_MM = 12
 
 def show(*scores: Score) -> None:
     for s in scores:
-        print(f"  {s.name:32}MAE {s.mae:6.2f}  RMSE {s.rmse:6.2f}  R² {s.r_squared:.3f}", flush=True)
+        print(
+            f"  {s.name:32}MAE {s.mae:6.2f}  RMSE {s.rmse:6.2f}  R² {s.r_squared:.3f}", flush=True
+        )
 
 
 def table(path: Path) -> None:
@@ -83,7 +85,9 @@ def images() -> None:
     asked = samples[held_out_rows(samples, 0) & (samples.settings[:, VOLTAGE] == 140)]
     changed = asked.settings.copy()
     changed[:, VOLTAGE] = 80
-    known = dict(zip(zip(samples.objects, *samples.settings.T, strict=True), samples.values, strict=True))
+    known = dict(
+        zip(zip(samples.objects, *samples.settings.T, strict=True), samples.values, strict=True)
+    )
     truth = np.array([known[key] for key in zip(asked.objects, *changed.T, strict=True)])
     show(
         score("Counterfactual", ensemble.counterfactual(asked, changed).mean(axis=0), truth),

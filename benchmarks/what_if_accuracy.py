@@ -1,10 +1,14 @@
-"""What-if predictions against settings held out from simulated projections."""
+"""What-if predictions against simulated projections and, given their folder, real scans."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ml.analysis.curves import Evidence
+from ml.analysis.files import Options, analyze_paths
 from ml.analysis.measurement import Examination
 from ml.analysis.survey import survey
 from ml.observers.task import Task
@@ -12,6 +16,7 @@ from ml.simulation.projections import Part, Projector, project
 from ml.whatif.model import WhatIf, fit_evidence
 from ml.whatif.prediction import predict
 from ml.whatif.settings import Technique
+from ml.whatif.surfaces import Surface, fit_ctdivol, fit_iodine, fit_noise
 
 TASK = Task(5, 50)
 DESIGNS = {
@@ -85,7 +90,81 @@ def compare(model: WhatIf, truths: Sequence[Evidence]) -> dict[str, np.ndarray]:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def main() -> None:
+def _gammex(path: Path, reconstruction: str) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each scan's technique, and its dose, mean SD over the rods, and HU per mg/mL of iodine."""
+    rows = []
+    table = pd.read_csv(path).query("reconstruction == @reconstruction")
+    for (kvp, mas), scan in table.groupby(["kvp", "mas"]):
+        rods = scan[scan.rod.str.match("I_|Water_I")]
+        mg_ml = pd.to_numeric(rods.rod.str[2:], errors="coerce").fillna(0)
+        iodine = np.polyfit(mg_ml, rods.mean_hu, 1)[0]
+        rows.append((kvp, mas, scan.ctdivol_mgy.iloc[0], scan.sd_hu.mean(), iodine))
+    scans = pd.DataFrame(rows, columns=["kvp", "mas", "ctdivol", "noise", "iodine"])
+    return np.array([Technique(kvp, mas, 1, 1, 33) for kvp, mas, *_ in rows], float), scans
+
+
+def _noise_surface(techniques: np.ndarray, noise_hu: pd.Series) -> Surface:
+    variance = np.full(len(techniques), 0.01**2)
+    return fit_noise(techniques[::-1], np.log(noise_hu.to_numpy())[::-1], variance, linear=True)
+
+
+def gammex_from_120_kv(path: Path) -> list[dict]:
+    """Relative errors at the other voltages."""
+    rows = []
+    for reconstruction in ("FBP", "ASiRV50"):
+        techniques, scans = _gammex(path, reconstruction)
+        known, seen = (scans.kvp == 120).to_numpy(), scans[scans.kvp == 120]
+        surfaces = {
+            "iodine": fit_iodine(techniques[known], seen.iodine.to_numpy()),
+            "ctdivol": fit_ctdivol(techniques[known], seen.ctdivol.to_numpy(), phantom_cm=32),
+            "noise": _noise_surface(techniques[known], seen.noise),
+        }
+        errors = {k: np.exp(s.value(techniques)) / scans[k] - 1 for k, s in surfaces.items()}
+        table = pd.DataFrame({"reconstruction": reconstruction, "kvp": scans.kvp, **errors})
+        rows += table[~known].to_dict("records")
+    return rows
+
+
+def gammex_doses(path: Path) -> list[dict]:
+    rows = []
+    for reconstruction in ("FBP", "ASiRV50"):
+        techniques, scans = _gammex(path, reconstruction)
+        techniques, noise = techniques[scans.kvp == 120], scans.noise[scans.kvp == 120]
+        whole, outer = (
+            _noise_surface(techniques, noise),
+            _noise_surface(techniques[::2], noise[::2]),
+        )
+        middle_hu = np.exp(outer.value(techniques))[1]
+        rows.append(
+            {
+                "reconstruction": reconstruction,
+                "worst miss": np.abs(np.exp(whole.value(techniques)) / noise - 1).max(),
+                "exponent": (1 + whole.coefficients[1]) / 2,
+                "middle from the outer two": middle_hu / noise.iloc[1] - 1,
+            }
+        )
+    return rows
+
+
+def two_sizes(path: Path) -> list[dict]:
+    """Each size's noise, from the other size alone."""
+    evidence, rows = analyze_paths([path], Options()).evidence, []
+    for known, other in (evidence, evidence[::-1]):
+        model, m = fit_evidence([known]), other.measurement
+        p = predict(model, model.scenario({"wed_cm": m.wed_cm, "mas": m.rotation_mas}))
+        interval, error = p.noise_interval_hu._asdict(), p.noise_hu / m.noise_hu - 1
+        rows.append({"wed_cm": m.wed_cm, "measured": m.noise_hu, "error": error, **interval})
+    return rows
+
+
+def real(folder: Path) -> None:
+    gammex = folder / "tables" / "gammex-kvp.csv"
+    sizes = two_sizes(folder / "phantoms" / "two-sizes-ge.zip")
+    for rows in (gammex_from_120_kv(gammex), gammex_doses(gammex), sizes):
+        print(pd.DataFrame(rows).round(3).to_string(index=False), end="\n\n")
+
+
+def simulated() -> None:
     truths = [measure(t, seed=1000 + n, slices=32) for n, t in enumerate(held_out(40, seed=1))]
     laucs = np.quantile([truth.measurement.lauc for truth in truths], (0, 0.25, 0.5, 0.75, 1))
     print(f"{len(truths)} held-out settings; quartiles of their LAUC: {laucs.round(2)}")
@@ -98,4 +177,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    real(Path(sys.argv[1])) if sys.argv[1:] else simulated()

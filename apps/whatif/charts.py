@@ -30,7 +30,7 @@ def objective_dose(prediction: Prediction, objective: str) -> float | None:
 def front(found: Search, today: Prediction) -> charts.Figure:
     def words(p: FrontPoint) -> str:
         parts = (p.kvp and f"{p.kvp:g} kV", p.mas and f"{p.mas:g} mAs", f"pitch {p.pitch:g}")
-        return charts.plain(", ".join(filter(None, (*parts, p.reconstruction, p.support))))
+        return charts.plain(", ".join(str(w) for w in (*parts, p.reconstruction, p.support) if w))
 
     line = charts.line(
         [p.dose_mgy for p in found.front], [p.lauc for p in found.front], "Front", charts.GRAY

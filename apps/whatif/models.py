@@ -3,7 +3,6 @@ from functools import cached_property
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
-from django.utils.http import urlencode
 
 from apps.core.fields import StoredFileField
 from apps.core.models import Result
@@ -16,6 +15,11 @@ from ml.whatif.correction import Verdict
 from ml.whatif.prediction import Prediction
 
 MATERIALS = (("tissue", "Soft tissue"), ("iodine", "Iodine"), ("bismuth", "Bismuth"))
+
+
+def slider_address(protocol_id: int, changes: dict[str, float], reconstruction_key: str) -> str:
+    query = {**changes, "reconstruction": reconstruction_key}
+    return reverse("what-if", args=(protocol_id,), query=query)
 
 
 class LesionMaterial(models.Model):
@@ -53,8 +57,8 @@ class Scenario(Result):
         return self.name
 
     def get_absolute_url(self) -> str:
-        query = urlencode(self.changes | {"reconstruction": self.record["reconstruction_key"]})
-        return f"{reverse('what-if', args=(self.analysis.protocol_id,))}?{query}"
+        key = self.record["reconstruction_key"]
+        return slider_address(self.analysis.protocol_id, self.changes, key)
 
     @cached_property
     def prediction(self) -> Prediction:
@@ -140,7 +144,7 @@ class Inference(WithSamples):
 
     def __str__(self) -> str:
         parts = (self.kvp and f"{self.kvp:g} kV", self.mas and f"{self.mas:g} mAs", self.agent)
-        return ", ".join(filter(None, parts)) or "As scanned"
+        return ", ".join(str(part) for part in parts if part) or "As scanned"
 
     def get_absolute_url(self) -> str:
         return reverse("capri-inference", args=(self.pk,))

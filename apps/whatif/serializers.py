@@ -1,6 +1,5 @@
 """REST's view of what-if results, under the field names of the command line."""
 
-from dataclasses import is_dataclass
 from functools import cache
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -10,6 +9,7 @@ from rest_framework import serializers as s
 
 from apps.core import jobs
 from apps.core.fields import finite
+from apps.core.records import from_json
 from apps.protocols.models import Protocol
 from apps.whatif.models import MATERIALS, Inference, Scenario, SliderTest, Source, Training
 from ml.capri.inference import Answer, Scope
@@ -33,7 +33,7 @@ def _field(hint: Any, **options: Any) -> s.Field:
     origin, arguments = get_origin(hint), get_args(hint)
     if NoneType in arguments:
         return _field(arguments[0], allow_null=True)
-    if is_dataclass(hint):
+    if hasattr(hint, "__dataclass_fields__"):
         return schema_of(hint)(**options)
     if origin is tuple or hint is Interval:
         return s.ListField(child=_field(arguments[0] if arguments else float), **options)
@@ -55,9 +55,7 @@ class LimitsSerializer(s.Serializer):
     highest_pitch = s.FloatField()
 
     def validate(self, attrs: dict[str, Any]) -> Limits:
-        return Limits(
-            **{k: tuple(v) if isinstance(v, list) else v for k, v in attrs.items()}
-        ).check()
+        return from_json(Limits, attrs).check()
 
 
 class AssumptionsSerializer(s.Serializer):

@@ -151,7 +151,7 @@ def start_inference(
 
 
 def delete_training(training: Training) -> None:
-    rows = [training, *training.inferences.all()]
+    rows: list[Training | Inference] = [training, *training.inferences.all()]
     files = [name for r in rows for name in (r.table_file, r.images_file, r.samples_file) if name]
     files += SnrModel.objects.filter(training=training).values_list("weights_file", flat=True)
     with transaction.atomic():

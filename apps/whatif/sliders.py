@@ -90,7 +90,7 @@ def family_choices(model: WhatIf) -> list[tuple[Family, str]]:
         if names[family.name] == 1:
             return family.name
         highest = predict(model, Scenario(family, family.scans[0].technique, Lesion()))
-        return f"{settings_text(highest)} ({family.key})"
+        return f"{settings_text(highest)} {family.key}"
 
     return [(family, label(family)) for family in model.families]
 
@@ -107,8 +107,6 @@ def answer(model: WhatIf, scenario: Scenario) -> dict[str, Any]:
     today, prediction = predict(model, model.today), predict(model, scenario)
     pairs = list(zip(quantities(today), quantities(prediction), strict=True))
     meets = prediction.lauc >= model.target.lauc
-    sure = prediction.lauc_interval.low >= model.target.lauc and not prediction.upper_bound
-    good = sure and prediction.support != "extrapolated"
     width_hu = window_hu(model.task.contrast_hu)
     return {
         "today": today,
@@ -116,8 +114,7 @@ def answer(model: WhatIf, scenario: Scenario) -> dict[str, Any]:
         "task": model.task,
         "target": model.target.lauc,
         "meets": meets,
-        "sure": sure,
-        "tone": "good" if good else "warning" if meets else "failed",
+        "tone": "good" if prediction.safety_margin else "warning" if meets else "failed",
         "support_tone": TONES[prediction.support],
         "today_tone": TONES[today.support],
         "rows": [

@@ -6,7 +6,6 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django.utils.http import urlencode
 from django.views.decorators.http import require_POST
 
 from apps.accounts.views import signed_in_user
@@ -15,7 +14,7 @@ from apps.core.views import cleaned, page_of, refusal_as_message
 from apps.protocols.models import Protocol
 from apps.whatif import charts, forms, services, sliders
 from apps.whatif.fitting import current_fit, limits_of, parse_changes, stated_limits
-from apps.whatif.models import Scenario, SliderTest
+from apps.whatif.models import Scenario, SliderTest, slider_address
 from ml.types import UnusableInput
 from ml.whatif.correction import FEWEST_TECHNIQUES
 from ml.whatif.prediction import Prediction, predict
@@ -31,7 +30,7 @@ def _protocol(pk: int) -> Protocol:
 
 def _back(request: HttpRequest, page: str, pk: int) -> HttpResponse:
     """To a page with the sliders as the form's address has them."""
-    return redirect(f"{reverse(page, args=(pk,))}?{request.GET.urlencode()}".rstrip("?"))
+    return redirect(reverse(page, args=(pk,), query=request.GET))
 
 
 def _unavailable(request: HttpRequest, protocol: Protocol, error: UnusableInput) -> HttpResponse:
@@ -164,13 +163,12 @@ def _choices(best: Best, pk: int, objective: str) -> dict[str, Any]:
     def shown(p: Prediction | None) -> dict[str, Any] | None:
         if p is None:
             return None
-        query = urlencode(services.all_settings(p) | {"reconstruction": p.reconstruction_key})
         return {
             "prediction": p,
             "dose_mgy": charts.objective_dose(p, objective),
             "settings": settings_text(p, only=SEARCHED),
             "tone": sliders.TONES[p.support],
-            "address": f"{reverse('what-if', args=(pk,))}?{query}",
+            "address": slider_address(pk, services.all_settings(p), p.reconstruction_key),
         }
 
     return vars(best) | {"optimum": shown(best.optimum), "recommended": shown(best.recommended)}

@@ -111,7 +111,7 @@ def _limits(
 
 
 def _print(today: Prediction, prediction: Prediction) -> None:
-    rows = [
+    rows: list[tuple[str, ...]] = [
         ("Settings", settings_text(today), settings_text(prediction)),
         ("Support", today.support, prediction.support),
     ]
@@ -133,7 +133,7 @@ def _print_search(found: Search) -> None:
             return "none"
         organs = [f", {o.organ} {cell(o.dose_mgy, 2)} mGy" for o in p.organs if o.organ == goal]
         settings = settings_text(p, only=SEARCHED)
-        return f"{cell(p.ctdivol_mgy, 2)} mGy{''.join(organs)}: {settings} ({p.support})"
+        return f"{cell(p.ctdivol_mgy, 2)} mGy{''.join(organs)}: {settings}, {p.support}"
 
     goal = found.objective
     columns = ("WED cm", f"LAUC {found.target_lauc:g} just reached at", "Recommended")

@@ -57,7 +57,8 @@ class Schedule:
 def as_patch(image: Floats) -> Floats:
     """Pixels are picked and not averaged, which would smooth away the noise."""
     size = (PATCH_PX, PATCH_PX)
-    return cv2.resize(image.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)
+    patch = cv2.resize(image.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)
+    return np.asarray(patch, np.float32)
 
 
 def stratified_folds(values: Floats, folds: int, seed: int) -> Ints:

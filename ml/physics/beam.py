@@ -52,11 +52,11 @@ def _splines() -> dict[str, RectBivariateSpline]:
     # (kV, depth, energy)
     energy = tube_spectra()[:, None] * np.exp(-_WATER_CM[:, None] * water) * ENERGY_KEV
     variance = energy @ ENERGY_KEV
-    values = {
+    values: dict[str, Floats] = {
         # A HU is a thousandth of water's attenuation in the hardened beam.
         "noise": np.sqrt(variance) / (energy @ water),
         "signal": variance,
         "kerma": energy @ mass_coefficient("air_absorption"),
-        **{agent: energy @ mass_coefficient(agent) / (energy @ water) for agent in AGENTS},
+        **{str(agent): energy @ mass_coefficient(agent) / (energy @ water) for agent in AGENTS},
     }
     return {k: RectBivariateSpline(TABLE_KVP, _WATER_CM, np.log(v)) for k, v in values.items()}

@@ -19,7 +19,8 @@ FORMULAS = {"water": "H2O", "pmma": "C5H8O2", "aluminum": "Al", "iodine": "I", "
 def spectrum(kvp: float) -> Floats:
     """Photons per keV, mm^2 and mAs, at 1 m."""
     tube = spekpy.Spek(kvp=kvp, th=ANODE_ANGLE_DEG, dk=1).multi_filter(FILTERS_MM)
-    return np.interp(ENERGY_KEV, *tube.get_spectrum(), right=0) / 100
+    kev, per_cm2 = map(np.array, tube.get_spectrum())
+    return np.interp(ENERGY_KEV, kev, per_cm2, right=0) / 100
 
 
 def main() -> None:

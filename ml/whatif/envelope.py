@@ -7,8 +7,12 @@ of the highest and the lowest function that pass through the values within the a
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ml.types import Floats
+
+_STEEPEST = 1e3  # stands for no limit
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +25,8 @@ class Envelope:
     def at(self, points: Floats) -> Floats:
         """Level beyond the outermost points."""
         inside = np.clip(points, self.points.min(axis=0), self.points.max(axis=0))
-        low, high = _bounds(inside[:, None] - self.points, self.values, self.rise, self.fall)
-        return (low + high) / 2
+        gain, loss = _reach(inside, self.points, self.rise, self.fall)
+        return ((self.values + gain).min(axis=1) + (self.values - loss).max(axis=1)) / 2
 
 
 def fit_envelope(
@@ -32,24 +36,28 @@ def fit_envelope(
 
     Where the limits cannot join two values, the earlier one is kept and the later one gives way.
     """
-    steps = points[:, None] - points
-    rises = values[:, None] - values
-    up, down = np.maximum(steps, 0), np.maximum(-steps, 0)
-    joinable = rises <= up @ np.minimum(most_rise, 1e6) + down @ np.minimum(most_fall, 1e6)
-    joinable &= np.abs(steps).sum(axis=-1) > 0
-    slope = np.max(rises[joinable] / np.abs(steps[joinable]).sum(axis=-1), initial=1e-9)
-    for _ in range(40):  # what a limited axis cannot climb, the others must
-        rise, fall = np.minimum(slope, most_rise), np.minimum(slope, most_fall)
-        if np.all((rises <= up @ rise + down @ fall + 1e-12)[joinable]):
-            break
-        slope *= 1.5
+
+    def slopes(slope: float) -> tuple[Floats, Floats]:
+        return np.minimum(slope, most_rise), np.minimum(slope, most_fall)
+
+    def joined(slope: float) -> np.ndarray:
+        return gaps <= _reach(points, points, *slopes(slope))[0] + _ROUNDING
+
+    gaps, distances = values[:, None] - values, cdist(points, points, "cityblock")
+    joinable = joined(_STEEPEST) & (distances > 0)
+    slope = np.max(gaps[joinable] / distances[joinable], initial=_ROUNDING)
+    while slope < _STEEPEST and not joined(slope)[joinable].all():
+        slope *= 1.5  # what a limited axis cannot climb, the others must
+    gain, loss = _reach(points, points, *slopes(slope))
     kept = values.copy()
-    for index in range(1, len(kept)):
-        kept[index] = np.clip(kept[index], *_bounds(steps[index, :index], kept[:index], rise, fall))
-    return Envelope(points, kept, rise, fall)
+    for n in range(1, len(kept)):
+        kept[n] = np.clip(kept[n], (kept - loss[n])[:n].max(), (kept + gain[n])[:n].min())
+    return Envelope(points, kept, *slopes(slope))
 
 
-def _bounds(steps: Floats, values: Floats, rise: Floats, fall: Floats) -> tuple[Floats, Floats]:
-    up, down = np.maximum(steps, 0), np.maximum(-steps, 0)
-    lowest = (values - up @ fall - down @ rise).max(axis=-1)
-    return lowest, (values + up @ rise + down @ fall).min(axis=-1)
+def _reach(ends: Floats, starts: Floats, rise: Floats, fall: Floats) -> tuple[Floats, Floats]:
+    """(end, start): the most that a value can gain, and lose, on the way."""
+    mean, lean = (rise + fall) / 2, (rise - fall) / 2
+    either_way = cdist(ends * mean, starts * mean, "cityblock")
+    forward = (ends @ lean)[:, None] - starts @ lean
+    return either_way + forward, either_way - forward

@@ -123,7 +123,7 @@ class Family:
         if agent != "iodine" or not self._with_iodine.any():
             return np.zeros(len(techniques), bool)
         outside = outside_ranges(techniques, self.techniques[self._with_iodine])
-        return ~outside[:, [KVP, WED]].any(axis=1)
+        return ~(outside[:, KVP] | outside[:, WED])
 
     def upper_bound(self, log_noise: Floats) -> Mask:
         """A nonlinear reconstruction blurs more in more noise, and rods have not shown how much."""

@@ -61,7 +61,7 @@ def candidates(family: Family, start: Technique, limits: Limits) -> Floats:
     rows = []
     for kvp, highest_mas in voltages.items():
         ends = (limits.lowest_mas, highest_mas)
-        steps = np.exp(np.arange(*np.log(ends), MAS_STEP)).round()
+        steps = np.exp(np.arange(np.log(ends[0]), np.log(ends[1]), MAS_STEP)).round()
         pairs = [(mas, pitch) for mas in np.union1d(np.clip(steps, *ends), ends)]
         faster = np.arange(limits.highest_pitch, pitch + 0.01, -0.05).round(3)
         slower = np.arange(limits.lowest_pitch, pitch - 0.01, 0.05).round(3)

@@ -8,6 +8,7 @@ import numpy as np
 from ml.dose.by_size import TypicalDose
 from ml.types import Floats, Interval
 from ml.whatif.doses import around, patient_dose
+from ml.whatif.margin import has_margin
 from ml.whatif.model import Scenario, WhatIf
 from ml.whatif.scans import Z_95
 from ml.whatif.settings import RANGES, Material, Technique
@@ -39,6 +40,7 @@ class Prediction:
     faintest_contrast_interval_hu: Interval
     upper_bound: bool  # LAUC may be too optimistic
     rod_corrected: bool
+    safety_margin: bool  # among the scans, and as safe as a recommended dose
     ctdivol_mgy: float | None
     ctdivol_interval_mgy: Interval | None
     ctdi_phantom_cm: int | None
@@ -95,6 +97,7 @@ def predict(model: WhatIf, scenario: Scenario) -> Prediction:
     if lesion.material != "tissue":
         settings[f"{lesion.material}_mg_ml"] = lesion.concentration_mg_ml
     of_technique, of_lesion = support(at[0], family.techniques), lesion_support(model, scenario)
+    weakest = max(of_technique, of_lesion, key=SUPPORTS.index)
     upper_bound = bool(family.upper_bound(np.array([log_noise]))[0])
     notes = _notes(model, scenario, of_technique, of_lesion, upper_bound=upper_bound)
     return Prediction(
@@ -102,7 +105,7 @@ def predict(model: WhatIf, scenario: Scenario) -> Prediction:
         material=lesion.material,
         reconstruction=family.name,
         reconstruction_key=family.key,
-        support=max(of_technique, of_lesion, key=SUPPORTS.index),
+        support=weakest,
         noise_hu=noise_hu,
         noise_interval_hu=around(noise_hu, noise_variance),
         contrast_hu=contrast_hu,
@@ -120,6 +123,7 @@ def predict(model: WhatIf, scenario: Scenario) -> Prediction:
         faintest_contrast_interval_hu=around(faintest_hu, masking_variance),
         upper_bound=upper_bound,
         rod_corrected=any(scan.rod_ratio < 1 for scan in family.scans),
+        safety_margin=weakest != "extrapolated" and bool(has_margin(model, family, lesion, at)[0]),
         ctdivol_mgy=ctdivol_mgy,
         ctdivol_interval_mgy=around(ctdivol_mgy, dose_variance) if ctdivol_mgy else None,
         ctdi_phantom_cm=family.first.ctdi_phantom_cm,

@@ -42,4 +42,4 @@ def settings_text(p: Prediction, *, only: tuple[str, ...] = tuple(RANGES)) -> st
         for name, value in p.settings.items()
         if value is not None and name in only
     )
-    return ", ".join((*given, p.reconstruction))
+    return f"{', '.join(given)} ({p.reconstruction})"

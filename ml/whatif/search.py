@@ -7,21 +7,21 @@ import numpy as np
 
 from ml.analysis.curves import SAME_CURVE_SIZE
 from ml.formats.organs import ORGANS
-from ml.stats.blocks import t_quantile
-from ml.types import Floats, UnusableInput
+from ml.types import Floats, Ints, Mask, UnusableInput
 from ml.whatif.doses import patient_dose
 from ml.whatif.family import Family
 from ml.whatif.limits import Limits, candidates, default_limits
+from ml.whatif.margin import has_margin
 from ml.whatif.model import NO_CTDIVOL, Scenario, WhatIf
 from ml.whatif.prediction import Prediction, lesion_support, predict
-from ml.whatif.settings import KVP, THICKNESS, WED, Technique
+from ml.whatif.settings import KVP, Technique
 from ml.whatif.support import outside_ranges, support
 
 OBJECTIVES = ("ctdivol", *ORGANS)
 SEARCHED = ("kvp", "mas", "pitch")
 SIZES_CM = (16.0, 20.0, 24.0, 28.0, 32.0, 36.0, 40.0)
 FRONT_POINTS = 60
-_ONE_SIDED = t_quantile(0.95, np.inf)
+UNSCANNED_VOLTAGE_GAIN = 0.03  # a smaller saving is within the model's error, and not worth a scan
 
 
 @dataclass(frozen=True)
@@ -130,12 +130,25 @@ def _try(model: WhatIf, scenario: Scenario, rivals: Sequence[Family], limits: Li
         contrast_hu, _ = model.contrast(family, scenario.lesion, techniques)
         d_prime = contrast_hu / np.exp(family.masking.value(techniques))
         lauc = family.first.measurement.search.lauc(d_prime)
-        parts.append((techniques, np.exp(family.ctdivol.value(techniques)), lauc))
-        families += [family] * len(techniques)
+        ctdivol_mgy = np.exp(family.ctdivol.value(techniques))
+        kept = _worth_trying(
+            np.isin(techniques[:, KVP], family.techniques[:, KVP]), ctdivol_mgy, lauc
+        )
+        parts.append((techniques[kept], ctdivol_mgy[kept], lauc[kept]))
+        families += [family] * int(kept.sum())
     techniques, ctdivol_mgy, lauc = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(ctdivol_mgy, kind="stable")
     ordered = [families[index] for index in order]
     return _Trials(scenario, ordered, techniques[order], ctdivol_mgy[order], lauc[order])
+
+
+def _worth_trying(scanned_voltage: Mask, ctdivol_mgy: Floats, lauc: Floats) -> Mask:
+    if not scanned_voltage.any():
+        return ~scanned_voltage
+    order = np.flatnonzero(scanned_voltage)[np.argsort(ctdivol_mgy[scanned_voltage])]
+    higher_mgy = ctdivol_mgy * (1 + UNSCANNED_VOLTAGE_GAIN)
+    rival = np.interp(higher_mgy, ctdivol_mgy[order], np.maximum.accumulate(lauc[order]), left=0)
+    return scanned_voltage | (lauc > rival)
 
 
 def _best(model: WhatIf, trials: _Trials) -> Best:
@@ -170,30 +183,11 @@ def _best(model: WhatIf, trials: _Trials) -> Best:
     return Best(wed_cm, optimum, predict(model, trials.at(min(safe))), "recommendation", advice)
 
 
-def _lowest_safe(model: WhatIf, trials: _Trials, family: Family, meeting: np.ndarray) -> int | None:
-    """By the rule of the dose curves: among the scans, and at a one-sided 95% bound."""
-    # A curve withholds its recommendation for many reasons, and all of them hold here too.
-    if family.contradicted or not any(scan.recommended_mgy for scan in family.scans):
-        return None
+def _lowest_safe(model: WhatIf, trials: _Trials, family: Family, meeting: Ints) -> int | None:
     own = meeting[[trials.families[index] is family for index in meeting]]
     own = own[~outside_ranges(trials.techniques[own], family.techniques).any(axis=1)]
-    if not len(own):
-        return None
-    techniques, measurement = trials.techniques[own], family.first.measurement
-    log_masking, variance = family.masking.estimate(techniques)
-    contrast_hu, contrast_variance = model.contrast(family, trials.scenario.lesion, techniques)
-    # Efficiency multiplies the square of d'.
-    sd = np.sqrt(variance + contrast_variance + (measurement.log_efficiency_sd / 2) ** 2)
-    lauc = measurement.search.lauc(contrast_hu / np.exp(log_masking + _ONE_SIDED * sd))
-    safe = (lauc >= model.target.lauc) & ~family.upper_bound(family.noise.value(techniques))
-    for scan in family.scans:  # never undercut the curve that was measured at these settings
-        gaps = np.abs(np.log(techniques / scan.technique))
-        on_curve = (gaps[:, [KVP, THICKNESS]].max(axis=1) < 0.01) & (gaps[:, WED] < SAME_CURVE_SIZE)
-        below = trials.ctdivol_mgy[own] < (scan.recommended_mgy or 0) * (1 - 1e-6)
-        safe &= ~(on_curve & below & model.is_task_contrast(contrast_hu))
-    return next(
-        (int(i) for i in own[safe] if _support(model, trials.at(i)) != "extrapolated"), None
-    )
+    own = own[has_margin(model, family, trials.scenario.lesion, trials.techniques[own])]
+    return next((int(i) for i in own if _support(model, trials.at(i)) != "extrapolated"), None)
 
 
 def _support(model: WhatIf, scenario: Scenario) -> str:

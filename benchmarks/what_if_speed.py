@@ -1,0 +1,89 @@
+"""How fast sliders and the search answer, on the demo and on a protocol with many techniques.
+
+Requests go through Django's whole stack in this process, so the times leave out only the socket.
+"""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.pages import time_page, work
+
+MOVES = 300
+TECHNIQUES = 150
+SLIDER_LIMIT_MS = 50
+SEARCH_LIMIT_MS = 1000
+
+
+def add_many_techniques() -> None:
+    from apps.accounts.models import User
+    from apps.scans import uploads
+    from ml.simulation.dicom import write_series
+    from ml.simulation.scans import Scanner, Shape, scan, simulated_header
+
+    scanner, upload = Scanner(matrix=160, pixel_mm=1.2), uploads.begin(User.objects.get())
+    for number, dose_mgy in enumerate(np.geomspace(2, 30, TECHNIQUES).tolist()):
+        header = replace(
+            simulated_header(f"2.25.{90000 + number}", scanner),
+            model="Many techniques",
+            reconstruction="linear",
+            kvp=80 + 20 * (number % 4),
+        )
+        water = [((Shape(170, 170, 1000),), 8)]
+        volume = scan(water, scanner, ctdivol_mgy=dose_mgy, seed=number, header=header)
+        write_series(volume, upload.folder / str(number))
+    uploads.finish(upload)
+
+
+def run() -> bool:
+    import ctqa_site.wsgi  # noqa: F401 (sets Django up, so it must come first)
+
+    # isort: split
+    from django.core.management import call_command
+    from django.db import connection
+    from django.test import Client
+
+    from apps.accounts.models import User
+    from apps.protocols.models import Protocol
+    from apps.scans import uploads
+
+    call_command("migrate", verbosity=0, skip_checks=False)
+    client = Client(HTTP_HOST="localhost")
+    client.force_login(User.objects.create_user("benchmark", role="physicist"))
+    uploads.load_demo()
+    add_many_techniques()
+    work()
+
+    rng, within = np.random.default_rng(0), True
+    moves = [
+        f"?kvp={rng.choice((80, 100, 120, 140))}&mas={rng.integers(20, 400)}"
+        f"&wed_cm={rng.uniform(16, 40):.1f}&iodine_mg_ml={rng.uniform(1, 5):.1f}"
+        for _ in range(MOVES)
+    ]
+    print(f"{'clock':>7} {'CPU':>7}  (ms, 95th percentile)")
+    for protocol in Protocol.objects.order_by("id"):
+        page, rest = f"/protocols/{protocol.pk}/what-if/", f"/api/what-if/{protocol.pk}/"
+        print(f"{protocol.series.count()} series")
+        for name, addresses, limit_ms in (
+            ("first page, with the fit", [page], np.inf),
+            ("page", [page + move for move in moves[:20]], np.inf),
+            ("slider move", [f"{page}answer/{move}" for move in moves], SLIDER_LIMIT_MS),
+            ("slider move by REST", [rest + move for move in moves], SLIDER_LIMIT_MS),
+            ("search", [f"{page}best/{move}" for move in ("", *moves[:19])], SEARCH_LIMIT_MS),
+        ):
+            times = [time_page(client, address) for address in addresses]
+            clock_ms, processor_ms = np.percentile(times, 95, axis=0)
+            print(f"{clock_ms:7.0f} {processor_ms:7.0f}  {name}")
+            within &= clock_ms <= limit_ms
+    connection.close()
+    return within
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ["CTQA_DATA_DIR"] = str(Path(folder, "data"))
+        if not run():
+            raise SystemExit("A slider move or the search took too long.")

@@ -1,0 +1,35 @@
+"""Whether settings meet the target with the safety margin that a recommendation needs."""
+
+import numpy as np
+
+from ml.analysis.curves import SAME_CURVE_SIZE
+from ml.stats.blocks import t_quantile
+from ml.types import Floats, Mask
+from ml.whatif.family import Family
+from ml.whatif.model import WhatIf
+from ml.whatif.settings import KVP, THICKNESS, WED, Lesion
+
+_ONE_SIDED = t_quantile(0.95, np.inf)
+
+
+def has_margin(model: WhatIf, family: Family, lesion: Lesion, techniques: Floats) -> Mask:
+    """The rule of the dose curves: a one-sided 95% bound with the observer's calibration in it."""
+    # A curve withholds its recommendation for many reasons, and all of them hold here too.
+    withheld = not any(scan.recommended_mgy for scan in family.scans)
+    if withheld or family.contradicted or family.ctdivol is None or not len(techniques):
+        return np.zeros(len(techniques), bool)
+    measurement = family.first.measurement
+    log_masking, variance = family.masking.estimate(techniques)
+    contrast_hu, contrast_variance = model.contrast(family, lesion, techniques)
+    # Efficiency multiplies the square of d'.
+    sd = np.sqrt(variance + contrast_variance + (measurement.log_efficiency_sd / 2) ** 2)
+    lauc = measurement.search.lauc(contrast_hu / np.exp(log_masking + _ONE_SIDED * sd))
+
+    # Never undercut the curve that was measured at these settings.
+    gaps = np.abs(np.log(techniques[:, None] / family.techniques))
+    on_curve = (gaps[..., [KVP, THICKNESS]].max(axis=2) < 0.01) & (gaps[..., WED] < SAME_CURVE_SIZE)
+    lowest_mgy = (on_curve * [scan.recommended_mgy or 0 for scan in family.scans]).max(axis=1)
+    undercuts = np.exp(family.ctdivol.value(techniques)) < lowest_mgy * (1 - 1e-6)
+    undercuts &= model.is_task_contrast(contrast_hu)
+    optimistic = family.upper_bound(family.noise.value(techniques))
+    return (lauc >= model.target.lauc) & ~undercuts & ~optimistic

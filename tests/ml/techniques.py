@@ -1,0 +1,59 @@
+"""Measurements with any technique and noise, made from one small simulated scan."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+from ml.analysis.curves import Evidence
+from ml.analysis.measurement import Examination
+from ml.analysis.survey import survey
+from ml.simulation.scans import Scanner, Shape, scan
+
+D_PRIME_TIMES_NOISE = 60.0
+
+
+@cache
+def template():
+    scanner = Scanner(matrix=160, pixel_mm=1.1)
+    volume = scan([((Shape(160, 160, 1000),), 8)], scanner, ctdivol_mgy=10, seed=0)
+    return volume.header, Examination(volume, survey(volume).sections[0])
+
+
+@cache
+def _measurement():
+    return template()[1].measure()
+
+
+def measured(
+    mas, noise_hu, *, kvp=120, wed_cm=28, pitch=1, thickness_mm=2, kernel="B41s", **stated
+):
+    """A scanner that gives 7 mGy per 100 mAs at 120 kV, and whose d' goes inversely with noise."""
+    m = _measurement()
+    log_d_prime = math.log(D_PRIME_TIMES_NOISE / noise_hu)
+    defaults = {
+        "ctdivol_mgy": mas and 0.07 * mas / pitch * (kvp / 120) ** 2.7,
+        "ctdi_phantom_cm": 32,
+        "reconstruction": "linear",
+    }
+    return Evidence(
+        header=replace(
+            template()[0],
+            series_uid=f"2.25.{abs(hash((mas, noise_hu, kvp, wed_cm)))}",
+            kvp=kvp,
+            pitch=pitch,
+            thickness_mm=thickness_mm,
+            kernel=kernel,
+        ),
+        measurement=replace(
+            m,
+            section=replace(m.section, wed_cm=wed_cm),
+            noise_hu=noise_hu,
+            rotation_mas=mas,
+            log_d_prime=replace(m.log_d_prime, value=log_d_prime, standard_error=0.01),
+        ),
+        **defaults | stated,
+    )
+
+
+def ladder(exposures=(50, 100, 200, 400), *, noise_at_100=15.0, **options):
+    return [measured(mas, noise_at_100 * math.sqrt(100 / mas), **options) for mas in exposures]

@@ -1,0 +1,322 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import what_if_accuracy as accuracy
+from ml.analysis.curves import fit_curve
+from ml.physics import beam
+from ml.physics.xray import ENERGY_KEV, mass_coefficient
+from ml.quality.inserts import Insert
+from ml.simulation.projections import Part, Projector, project
+from ml.stats.blocks import Estimate
+from ml.types import UnusableInput
+from ml.whatif.correction import Correction
+from ml.whatif.limits import Limits
+from ml.whatif.model import fit_evidence
+from ml.whatif.picture import SIDE_PX, lesion_image
+from ml.whatif.prediction import predict
+from ml.whatif.search import search
+from ml.whatif.settings import Technique
+from tests.ml.techniques import D_PRIME_TIMES_NOISE, ladder, measured
+
+
+def ask(model, reconstruction="", **changes):
+    return predict(model, model.scenario(changes, reconstruction))
+
+
+def test_the_attenuation_table_agrees_with_nist():
+    for substance, kev, cm2_per_g in (("water", 60, 0.2059), ("iodine", 80, 3.510)):
+        found = np.interp(kev, ENERGY_KEV, mass_coefficient(substance))
+        assert found == pytest.approx(cm2_per_g, rel=0.005)
+    for substance, edge_kev in (("iodine", 33.2), ("bismuth", 90.5)):
+        jump = np.diff(np.log(mass_coefficient(substance)[5:])).argmax() + 5
+        assert ENERGY_KEV[jump] <= edge_kev <= ENERGY_KEV[jump + 1]
+
+
+def test_the_projection_simulation_shows_water_at_zero_and_adds_electronic_noise():
+    def center(mas):
+        projector = Projector(matrix=96, pixel_mm=3.5, views=150)
+        return project((Part(300, 300),), projector, kvp=120, mas=mas).hu[:, 36:60, 36:60]
+
+    assert center(400).mean() == pytest.approx(0, abs=2)
+    high, half, low = (center(mas).var(axis=0).mean() for mas in (400, 200, 5))
+    assert half / high == pytest.approx(2, rel=0.08)
+    assert low / high > 1.2 * 80
+
+
+def test_settings_held_out_from_projections_are_predicted():
+    design = enumerate(accuracy.DESIGNS["eight scans"])
+    model = fit_evidence([accuracy.measure(t, seed=n, slices=16) for n, t in design])
+    held_out = enumerate(accuracy.held_out(6, seed=2), 100)
+    found = accuracy.compare(model, [accuracy.measure(t, seed=n, slices=16) for n, t in held_out])
+    assert found["noise"].max() < 0.07
+    assert found["lauc"].max() < 0.03
+    assert min(found["noise covered"].mean(), found["lauc covered"].mean()) >= 0.9
+
+
+def test_real_iodine_and_ctdivol_follow_from_120_kv(reference_data):
+    for row in accuracy.gammex_from_120_kv(reference_data / "tables" / "gammex-kvp.csv"):
+        assert abs(row["iodine"]) < 0.05, row
+        assert abs(row["ctdivol"]) < 0.15, row
+
+
+def test_the_fit_follows_a_real_scanner_that_is_flatter_than_the_square_root_law(reference_data):
+    for row in accuracy.gammex_doses(reference_data / "tables" / "gammex-kvp.csv"):
+        assert row["worst miss"] < 0.005
+        assert 0.1 < row["exponent"] < 0.3
+        assert abs(row["middle from the outer two"]) < 0.1
+
+
+def test_one_real_size_predicts_the_other(reference_data):
+    rows = accuracy.two_sizes(reference_data / "phantoms" / "two-sizes-ge.zip")
+    assert len(rows) == 2
+    for row in rows:
+        assert abs(row["error"]) < 0.2
+        assert row["low"] < row["measured"] < row["high"]
+
+
+techniques = st.builds(
+    Technique,
+    st.sampled_from((70, 80, 100, 120, 150)),
+    st.floats(2, 1500),
+    st.sampled_from((0.5, 1, 1.5)),
+    st.sampled_from((0.6, 2, 5)),
+    st.floats(9, 49),
+)
+# Noise without any regard for physics: the guarantees must hold for whatever was uploaded.
+any_scans = st.lists(st.tuples(techniques, st.floats(3, 80)), min_size=1, max_size=7)
+
+
+def fit_any(scans):
+    return fit_evidence(
+        [
+            measured(mas, noise_hu, kvp=kvp, wed_cm=wed_cm, pitch=pitch, thickness_mm=thickness_mm)
+            for (kvp, mas, pitch, thickness_mm, wed_cm), noise_hu in scans
+        ]
+    )
+
+
+def swept(start, name, low, high):
+    return np.array([start._replace(**{name: v}) for v in np.geomspace(low, high, 300)])
+
+
+@given(any_scans, techniques, st.integers(0, 2**16) | st.none())
+def test_mas_and_size_never_act_backward(scans, start, correction_seed):
+    family = fit_any(scans).families[0]
+    if correction_seed is not None:  # as from an ensemble that learned nonsense
+        values = np.random.default_rng(correction_seed).normal(0, 0.5, 24)
+        family = family.corrected(
+            Correction(((80, 140), (3, 5, 6, 7), (15, 25, 35)), tuple(values))
+        )
+    more_mas, larger = swept(start, "mas", 1, 2000), swept(start, "wed_cm", 8, 50)
+    for surface in (family.noise, family.masking):
+        assert np.all(np.diff(surface.value(more_mas)) < 0)
+        assert np.all(np.diff(surface.value(larger)) > 0)
+    assert np.all(np.diff(family.ctdivol.value(more_mas)) > 0)
+    assert np.ptp(family.ctdivol.value(larger)) < 1e-12
+
+
+@given(any_scans)
+def test_unchanged_settings_return_the_highest_dose_scan(scans):
+    model = fit_any(scans)
+    first, today = model.families[0].scans[0], ask(model)
+    noises_hu = [e.measurement.noise_hu for e in first.evidence]
+    assert today.support == "measured"
+    assert today.noise_hu == pytest.approx(math.exp(np.log(noises_hu).mean()))
+    assert today.ctdivol_mgy == pytest.approx(max(s.ctdivol_mgy for s in model.families[0].scans))
+
+
+@given(st.floats(0.15, 0.7), st.integers(0, 2**16))
+def test_every_scan_of_a_plausible_scanner_is_returned_as_measured(exponent, seed):
+    rng = np.random.default_rng(seed)
+    evidence = [
+        measured(mas, 14 * (100 / mas) ** exponent * rng.normal(scale, 0.01), kvp=kvp, wed_cm=cm)
+        for kvp, cm, scale in ((120, 28, 1), (80, 28, 1.9), (120, 21, 0.6))
+        for mas in (50, 100, 250)
+    ]
+    model = fit_evidence(evidence)
+    for e in evidence:
+        m = e.measurement
+        p = ask(model, kvp=e.header.kvp, mas=m.rotation_mas, wed_cm=m.wed_cm)
+        assert p.support == "measured"
+        assert (p.noise_hu, p.lauc, p.ctdivol_mgy) == pytest.approx(
+            (m.noise_hu, m.lauc, e.ctdivol_mgy)
+        )
+
+
+def test_one_scan_follows_the_textbook():
+    model = fit_evidence([measured(200, 10, wed_cm=22)])
+    for change in ({"mas": 100}, {"pitch": 2}, {"slice_thickness_mm": 1}):
+        assert ask(model, **change).noise_hu == pytest.approx(10 * math.sqrt(2), rel=0.005)
+    assert ask(model, pitch=2).ctdivol_mgy == pytest.approx(7)
+    assert ask(model, slice_thickness_mm=1).ctdivol_mgy == pytest.approx(14)
+    today = ask(model)
+    assert (today.cnr, today.snr) == pytest.approx((4.5, 9.5))
+    assert today.ssde_mgy == pytest.approx(14 * 3.704369 * math.exp(-0.03671937 * 22))
+    liver = next(organ for organ in today.organs if organ.organ == "liver")
+    assert liver.dose_mgy == pytest.approx(14 * math.exp(1.464341 - 0.0450913 * 22))
+
+
+def test_intervals_widen_away_from_the_scans_and_narrow_with_more():
+    def width(model, **changes):
+        low, high = ask(model, **changes).noise_interval_hu
+        return high / low
+
+    one, four = fit_evidence(ladder([400])), fit_evidence(ladder())
+    for name, values in (
+        ("mas", (400, 500, 800, 1600)),
+        ("kvp", (120, 110, 90, 70)),
+        ("wed_cm", (28, 30, 35, 45)),
+        ("pitch", (1, 1.2, 2, 3)),
+        ("slice_thickness_mm", (2, 2.5, 5, 10)),
+    ):
+        for model in (one, four):
+            assert np.all(np.diff([width(model, **{name: value}) for value in values]) > 0)
+    assert width(four, mas=70) - 1 < (width(one, mas=70) - 1) / 3
+
+
+def test_support_needs_the_combination_and_not_just_each_setting():
+    model = fit_evidence([*ladder((100, 400)), measured(400, 14, kvp=80)])
+    assert ask(model, mas=100).support == "measured"
+    assert ask(model, mas=250).support == "interpolated"
+    assert ask(model, mas=300, kvp=100).support == "interpolated"
+    assert ask(model, mas=100, kvp=80).support == "extrapolated"
+    assert "100 to 400 mAs" in ask(model, mas=90).notes[0]
+    assert ask(model, iodine_mg_ml=5).support == "extrapolated"
+
+
+def test_only_an_agent_gains_contrast_at_low_voltage():
+    tissue, iodine = (fit_evidence(ladder(), material=m) for m in ("tissue", "iodine"))
+    assert ask(tissue, kvp=80).contrast_hu == ask(iodine).contrast_hu == pytest.approx(45)
+    assert ask(iodine).support == "measured"
+    assert ask(iodine, kvp=80).contrast_hu == pytest.approx(45 * 1.65, rel=0.05)
+    assert ask(tissue, iodine_mg_ml=0).lauc < 0.05
+    flat = [ask(tissue, bismuth_mg_ml=2, kvp=kvp).contrast_hu for kvp in (80, 140)]
+    assert flat[0] / flat[1] < 1.25  # its K edge makes up for the harder beam
+
+
+def test_iodine_rods_set_the_contrast_and_monoenergetic_images_ignore_voltage():
+    plain = measured(200, 10)
+    rod = Insert("Iodine 5 mg/mL", None, (), 0, 100, 10, 0, 100, 10, 10)
+    with_rod = replace(plain, measurement=replace(plain.measurement, inserts=(rod,)))
+    found = ask(fit_evidence([with_rod]), iodine_mg_ml=10)
+    assert (found.contrast_hu, found.support) == (pytest.approx(200), "interpolated")
+    mono = fit_evidence([replace(plain, header=replace(plain.header, processing="80 keV"))])
+    for kvp in (100, 140):  # NIST: 3.510 and 0.1837 cm^2/g
+        assert ask(mono, iodine_mg_ml=1, kvp=kvp).contrast_hu == pytest.approx(19.1, rel=0.01)
+    assert beam.monoenergetic_enhancement("iodine", 40) > 80
+
+
+def test_an_upper_bound_and_a_rod_correction_are_inherited():
+    nonlinear = ladder(reconstruction="nonlinear")
+    model = fit_evidence(nonlinear)
+    assert ask(model, mas=150).upper_bound
+    best = search(model, model.today).best
+    assert (best.status, best.recommended) == ("proposal", None)
+
+    ratio = Estimate(0.8, 0.01)
+    rods = [replace(e, measurement=replace(e.measurement, rod_ratio=ratio)) for e in nonlinear]
+    corrected = ask(fit_evidence(rods), mas=100)
+    assert corrected.rod_corrected and not corrected.upper_bound
+    expected = rods[0].measurement.search.lauc(0.8 * D_PRIME_TIMES_NOISE / 15)
+    assert corrected.lauc == pytest.approx(expected)
+    assert ask(fit_evidence(rods), mas=25).upper_bound  # no rod was scanned in that much noise
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"kvp": 500}, "between 70 and 150 kV"),
+        ({"mas": -1}, "between 1 and 2000 mAs"),
+        ({"pitch": 0}, "between 0.1 and 3.4"),
+        ({"slice_thickness_mm": math.inf}, "between 0.2 and 10 mm"),
+        ({"wed_cm": math.nan}, "between 8 and 50 cm"),
+        ({"iodine_mg_ml": 400}, "between 0 and 50 mg/mL"),
+        ({"ctdivol_mgy": 400}, "between 0.07 and 140 mGy"),
+        ({"kv": 100}, "Choose from kvp, mas"),
+        ({"mas": 100, "ctdivol_mgy": 5}, "not both"),
+        ({"iodine_mg_ml": 1, "bismuth_mg_ml": 1}, "not both"),
+    ],
+)
+def test_a_refusal_names_what_is_allowed(changes, words):
+    with pytest.raises(UnusableInput, match=words):
+        fit_evidence(ladder()).scenario(changes)
+
+
+def test_what_the_files_lack_is_never_guessed():
+    no_dose = ask(fit_evidence(ladder(ctdivol_mgy=None)), mas=200)
+    assert (no_dose.ctdivol_mgy, no_dose.ssde_mgy, no_dose.organs[0].dose_mgy) == (None,) * 3
+    assert no_dose.noise_hu == pytest.approx(15 / math.sqrt(2))
+    assert ask(fit_evidence(ladder(ctdi_phantom_cm=16))).organs[0].dose_mgy is None
+
+    no_mas = fit_evidence([measured(None, 20 / math.sqrt(d), ctdivol_mgy=d) for d in (2, 4, 8)])
+    found = ask(no_mas, ctdivol_mgy=4)
+    assert (found.settings["mas"], found.support) == (None, "measured")
+    assert found.noise_hu == pytest.approx(10)
+    with pytest.raises(UnusableInput, match="Set ctdivol_mgy instead"):
+        ask(no_mas, mas=100)
+    no_size = fit_evidence(ladder(wed_cm=None))
+    assert ask(no_size).ssde_mgy is None
+    with pytest.raises(UnusableInput, match="size is not in the images"):
+        ask(no_size, wed_cm=30)
+
+
+def test_scans_that_contradict_each_other_are_reported_and_never_recommended():
+    model = fit_evidence([*ladder(), measured(210, 25)])
+    assert any("contradict" in note for note in ask(model).notes)
+    assert search(model, model.today).best.recommended is None
+
+
+def test_the_search_finds_the_known_optimum_and_never_undercuts_the_curve():
+    evidence = ladder()
+    model, curve = fit_evidence(evidence), fit_curve(evidence)
+    found = search(model, model.today, Limits(kvps=(120,)))
+    needed = evidence[0].measurement.search.d_prime_for(0.95)
+    assert found.best.optimum.settings["mas"] == pytest.approx(
+        100 * (15 * needed / D_PRIME_TIMES_NOISE) ** 2, rel=0.015
+    )
+    recommended_mgy = found.best.recommended.ctdivol_mgy
+    assert 1 <= recommended_mgy / curve.optimum.recommended_mgy < 1.06
+    assert found.best.recommended.safety_margin and not found.best.optimum.safety_margin
+    assert [best.wed_cm for best in found.by_size if best.recommended] == [28]
+    doses = [best.optimum.ctdivol_mgy for best in found.by_size if best.optimum]
+    assert len(doses) > 3 and doses == sorted(doses)
+    assert np.all(np.diff([(point.dose_mgy, point.lauc) for point in found.front], axis=0) > 0)
+
+
+def test_an_extrapolated_optimum_is_only_a_proposal():
+    model = fit_evidence(ladder(wed_cm=22), material="iodine")
+    best = search(model, model.today).best
+    assert (best.optimum.settings["kvp"], best.optimum.support) == (80, "extrapolated")
+    assert "proposal for a confirmation scan" in best.advice
+    assert best.recommended.settings["kvp"] == 120
+    single = fit_evidence(ladder([400]))
+    assert search(single, single.today).best.status == "proposal"
+
+
+def test_the_search_keeps_to_the_limits_and_chooses_among_reconstructions():
+    model = fit_evidence([*ladder(), *ladder(noise_at_100=12, kernel="smooth")])
+    assert search(model, model.today).best.recommended.reconstruction == "smooth"
+    weak = Limits((100, 120), 10, (50, 70), 0.5, 1.5)
+    optimum = search(model, model.today, weak).best.optimum.settings
+    assert (optimum["kvp"], optimum["mas"]) == (120, 70) and 0.5 <= optimum["pitch"] < 1
+    assert search(model, model.today, replace(weak, lowest_pitch=1)).best.status == "unreachable"
+    by_dose, by_liver = (search(model, model.today, None, o).front[0] for o in ("ctdivol", "liver"))
+    assert by_liver.dose_mgy / by_dose.dose_mgy == pytest.approx(
+        math.exp(1.464341 - 0.0450913 * 28)
+    )
+
+
+def test_the_picture_has_the_predicted_noise_and_contrast():
+    model = fit_evidence(ladder())
+    scenario = model.scenario({"mas": 70})
+    prediction = predict(model, scenario)
+    noise = lesion_image(scenario, replace(prediction, contrast_hu=0))
+    lesion = lesion_image(scenario, prediction) - noise
+    assert noise.std() == pytest.approx(15 * math.sqrt(100 / 70), rel=0.01)
+    assert lesion.sum() * (50 / SIDE_PX) ** 2 == pytest.approx(45 * math.pi * 2**2, rel=0.01)
+    assert lesion[SIDE_PX // 2, SIDE_PX // 2] == pytest.approx(45, rel=0.1)

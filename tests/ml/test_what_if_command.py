@@ -1,0 +1,59 @@
+import json
+import math
+
+import pytest
+from click.testing import CliRunner
+
+from ctqa_site.commands import main
+from tests.site.scans import SMALL, write_ladder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ladder")
+    write_ladder(folder)
+    return folder
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+def answer(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_without_changes_it_returns_what_analyze_measures_at_the_highest_dose(folder):
+    prediction = answer("what-if", folder, "--contrast-hu", 30)["prediction"]
+    measured = answer("analyze", folder, "--contrast-hu", 30)["measurements"][-1]
+    assert prediction["support"] == "measured"
+    for name in ("ctdivol_mgy", "noise_hu", "lauc"):
+        assert prediction[name] == pytest.approx(measured[name])
+    assert prediction["lauc_interval"] == pytest.approx(measured["lauc_ci"], abs=0.005)
+
+
+def test_a_dose_between_the_scans_gives_the_simulators_noise(folder):
+    prediction = answer("what-if", folder, "--set", "mas=90")["prediction"]
+    assert (prediction["support"], prediction["ctdivol_mgy"]) == ("interpolated", pytest.approx(6))
+    assert prediction["noise_hu"] == pytest.approx(SMALL.noise_hu(6), rel=0.02)
+    assert prediction["cnr"] == pytest.approx(45 / prediction["noise_hu"])
+    assert all(math.isfinite(organ["dose_mgy"]) for organ in prediction["organs"])
+
+
+def test_it_prints_tables_and_the_best_settings(folder):
+    result = run("what-if", folder, "--set", "kvp=100", "--best", "liver", "--limit-kvp", 120)
+    assert result.exit_code == 0, result.output
+    for words in ("From simulated scans", "extrapolated", "Liver mGy", "By patient size"):
+        assert words in result.output
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [("kvp=20", "between 70 and 150 kV"), ("kvp", "NAME=VALUE"), ("pitch=1,5", "decimal point")],
+)
+def test_a_bad_setting_gets_one_line(folder, entry, words):
+    result = run("what-if", folder, "--set", entry, "--json")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert words in result.stderr and result.stderr.count("\n") == 1
