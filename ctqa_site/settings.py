@@ -56,6 +56,8 @@ INSTALLED_APPS = [
     "apps.doses",
     "apps.whatif",
     "apps.planning",
+    "apps.audits",
+    "apps.exchange",
 ]
 
 MIDDLEWARE = [
@@ -69,6 +71,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "apps.accounts.middleware.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "apps.audits.trail.recording",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 
@@ -121,6 +124,8 @@ WHITENOISE_USE_FINDERS = True
 
 DATA_UPLOAD_MAX_NUMBER_FILES = 500  # in one request
 MAX_REQUEST_BYTES = 2 * 2**30
+# Above what the upload page sends at once, so its raw files never pass through the temp folder.
+FILE_UPLOAD_MAX_MEMORY_SIZE = 20 * 2**20
 
 CELERY_BROKER_URL = f"sqla+sqlite:///{quote(str(DATA_DIR / 'broker.sqlite3'))}"
 CELERY_TASK_IGNORE_RESULT = True
@@ -168,5 +173,6 @@ LOGGING = {
         "waitress.queue": {"level": "ERROR"},
         # pydicom quotes the header values that it dislikes, and those may name a patient.
         "pydicom": {"level": "CRITICAL"},
+        "pynetdicom": {"level": "CRITICAL"},
     },
 }

@@ -17,7 +17,8 @@ from apps.scans.survey_serializers import (
     PlacementSerializer,
     SectionsSerializer,
 )
-from ml.analysis.corrections import with_layout, with_sections
+from ml.analysis.corrections import with_layout, with_module_moved, with_sections
+from ml.analysis.survey import Survey
 from ml.phantoms.custom import Click, define_layout
 from ml.phantoms.layouts import Pose
 from ml.phantoms.sections import Section
@@ -87,10 +88,8 @@ class SeriesViewSet(mixins.DestroyModelMixin, PatchableViewSet):
     def sections(self, request: Request, pk: str) -> Response:
         """Replace the uniform sections."""
         series, sent = self.get_object(), validated(SectionsSerializer, request.data)
-        if series.survey is None:
-            raise UnusableInput("This series is still being examined. Try again in a moment.")
         sections = [from_json(Section, section) for section in sent["sections"]]
-        corrected = with_sections(series.load(), series.survey, sections)
+        corrected = with_sections(series.load(), _survey_of(series), sections)
         services.correct_survey(series, corrected, file=sent.get("file", series.file))
         return self.retrieve(request)
 
@@ -99,14 +98,16 @@ class SeriesViewSet(mixins.DestroyModelMixin, PatchableViewSet):
     def placement(self, request: Request, pk: str) -> Response:
         """Say which phantom this is and where one of its modules lies. Sections are found anew."""
         series, sent = self.get_object(), validated(PlacementSerializer, request.data)
-        corrected = with_layout(
-            series.load(),
-            sent["layout"],
-            part=sent["part"],
-            slices=sorted(set(sent["slices"])),
-            pose=Pose(sent["x_mm"], sent["y_mm"], sent["roll_deg"], sent["mirrored"]),
-            direction=sent["direction"],
-        )
+        where = {
+            "part": sent["part"],
+            "slices": sorted(set(sent["slices"])),
+            "pose": Pose(sent["x_mm"], sent["y_mm"], sent["roll_deg"], sent["mirrored"]),
+        }
+        volume = series.load()
+        if "layout" in sent:
+            corrected = with_layout(volume, sent["layout"], direction=sent["direction"], **where)
+        else:
+            corrected = with_module_moved(volume, _survey_of(series), **where)
         services.correct_survey(series, corrected, file=sent.get("file", series.file))
         return self.retrieve(request)
 
@@ -116,6 +117,12 @@ class SeriesViewSet(mixins.DestroyModelMixin, PatchableViewSet):
         """Drop corrections to sections and placement, and find both automatically again."""
         services.reset_survey(self.get_object())
         return self.retrieve(request)
+
+
+def _survey_of(series: Series) -> Survey:
+    if (survey := series.survey) is None:
+        raise UnusableInput("This series is still being examined. Try again in a moment.")
+    return survey
 
 
 class PhantomSerializer(serializers.ModelSerializer):

@@ -51,8 +51,11 @@ class SectionsSerializer(_OnSlicesSerializer):
 
 
 class PlacementSerializer(_OnSlicesSerializer):
-    layout = serializers.CharField(help_text="A phantom's name, or `generic`.")
-    part = serializers.IntegerField(default=0, help_text="Which of the layout's modules is meant.")
+    layout = serializers.CharField(
+        required=False,
+        help_text="A phantom's name, or `generic`. Left out, one module that was found is moved.",
+    )
+    part = serializers.IntegerField(default=0, help_text="Which of the modules is meant.")
     slices = _slices(default=list)
     x_mm = _number(1000, default=0)
     y_mm = _number(1000, default=0)

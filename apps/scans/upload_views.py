@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 from apps.core.views import page_of, refusal_as_message
 from apps.scans import uploads
 from apps.scans.models import Upload
-from ml.formats.sources import MAX_FILES, MAX_UNPACKED_BYTES
+from ml.formats.sources import GIB, MAX_FILES, MAX_UNPACKED_BYTES
 
 LISTED_PER_REASON = 200
 UPLOADS = Upload.objects.select_related("user").prefetch_related(
@@ -25,6 +25,7 @@ def upload_list(request: HttpRequest) -> HttpResponse:
         "rows": [(upload, uploads.status(upload)) for upload in page],
         "max_files": MAX_FILES,
         "max_bytes": MAX_UNPACKED_BYTES,
+        "limits": f"{MAX_FILES:,} files and {MAX_UNPACKED_BYTES // GIB} GiB",
     }
     return render(request, "scans/uploads.html", context)
 

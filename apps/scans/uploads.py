@@ -136,5 +136,5 @@ def discard(upload: Upload) -> None:
 
 def discard_abandoned() -> None:
     old = timezone.now() - ABANDONED_AFTER
-    for upload in Upload.objects.filter(finished_at=None, created_at__lt=old):
+    for upload in Upload.objects.filter(finished_at=None, created_at__lt=old).exclude(user=None):
         discard(upload)

@@ -35,6 +35,8 @@ def command(demo: bool, port: int) -> None:
             port=port,
             threads=8,
             max_request_body_size=settings.MAX_REQUEST_BYTES,
+            inbuf_overflow=settings.FILE_UPLOAD_MAX_MEMORY_SIZE,
+            recv_bytes=2**20,
         )
     except OSError as error:
         raise click.ClickException(

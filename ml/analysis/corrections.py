@@ -6,7 +6,7 @@ from dataclasses import replace
 from ml.analysis.survey import Survey, choose_sections
 from ml.formats.volume import Volume
 from ml.phantoms.layouts import Layout, Placement, Pose
-from ml.phantoms.outlines import look_over
+from ml.phantoms.outlines import Overview, look_over
 from ml.phantoms.recognition import place_by_hand
 from ml.phantoms.sections import Section, check_section, find_sections
 from ml.types import UnusableInput
@@ -46,6 +46,30 @@ def with_layout(
         placement = place_by_hand(
             overview, layout, part=part, slices=slices, pose=pose, direction=direction
         )
+    return _around(overview, placement)
+
+
+def with_module_moved(
+    volume: Volume, before: Survey, *, part: int, slices: list[int], pose: Pose
+) -> Survey:
+    """One of the modules that were found, put elsewhere. The others stay where they are."""
+    _check_lossless(volume)
+    overview, modules = look_over(volume), list(before.placement.modules)
+    if not 0 <= part < len(modules):
+        raise UnusableInput("Choose one of the modules that were found.")
+    if not slices or not all(0 <= index < len(volume.hu) for index in slices):
+        raise UnusableInput(f"Choose slices between 1 and {len(volume.hu)}.")
+    old = modules[part]
+    modules[part] = replace(
+        old,
+        slices=tuple(slices),
+        pose=replace(pose, scale=old.pose.scale),
+        wed_cm=overview.wed_cm(slices) or old.wed_cm,
+    )
+    return _around(overview, replace(before.placement, modules=tuple(modules)))
+
+
+def _around(overview: Overview, placement: Placement) -> Survey:
     sections = tuple(choose_sections(overview, find_sections(overview), placement))
     return Survey(placement, sections, reason="" if sections else "No section is uniform.")
 

@@ -9,6 +9,7 @@ const form = document.getElementById("placement");
 const { layouts, placement } = JSON.parse(form.querySelector("script").textContent);
 const { layout, part, slices, x_mm, y_mm, roll_deg, mirrored, direction, details } = form.elements;
 const group = viewer.layer.appendChild(shape("g", {}));
+const AS_FOUND = "";
 const chosenModule = () => layouts[layout.value]?.parts[part.value].module;
 
 function draw() {
@@ -33,7 +34,9 @@ function draw() {
 
 /** Starts from where the chosen module was found, if it was. */
 function chooseModule() {
-  const found = placement?.modules.find(({ module }) => module.name === chosenModule()?.name);
+  const found = layout.value === AS_FOUND
+    ? placement.modules[part.value]
+    : placement?.modules.find(({ module }) => module.name === chosenModule()?.name);
   slices.value = asText(found?.slices ?? span(viewer.slab));
   slices.setCustomValidity("");
   if (found) {
@@ -47,6 +50,7 @@ function chooseModule() {
 function chooseLayout() {
   const parts = layouts[layout.value]?.parts ?? [];
   details.disabled = !parts.length;
+  direction.disabled = layout.value === AS_FOUND;
   part.replaceChildren(...parts.map(({ module }, index) => new Option(module.name, index)));
   const withRods = parts.findIndex(({ module }) => module.rods.length);
   part.value = Math.max(0, withRods);
@@ -56,7 +60,10 @@ function chooseLayout() {
 for (const [key, { name, label }] of Object.entries(layouts)) {
   layout.add(new Option(key === name ? label : `${label}, variant ${key.split(".").at(-1)}`, key));
 }
-layout.value = placement?.phantom in layouts ? placement.phantom : "generic";
+if (placement?.modules.length) {
+  layouts[AS_FOUND] = { parts: placement.modules };
+  layout.add(new Option(`${placement.label}, as found: move one module`, AS_FOUND, true, true), 0);
+}
 direction.value = placement?.direction ?? 1;
 chooseLayout();
 
@@ -67,5 +74,5 @@ details.addEventListener("input", draw);
 submit(form, () => {
   const pose = Object.fromEntries([x_mm, y_mm, roll_deg, part, direction].map(({ name, value }) => [name, Number(value)]));
   const where = { ...pose, mirrored: mirrored.checked, slices: readSlices(slices, viewer.count) ?? [] };
-  return [form.dataset.url, { file: viewer.facts.file, layout: layout.value, ...where }];
+  return [form.dataset.url, { file: viewer.facts.file, layout: layout.value || undefined, ...where }];
 });

@@ -182,6 +182,7 @@ def test_viewing_slices_and_correcting_what_was_found(page, tmp_path):
 
     page.get_by_role("link", name="Correct the phantom").click()
     expect(page.locator("circle.rod")).to_have_count(len(RODS))
+    page.locator("[name=layout]").select_option("our-rods")
     page.get_by_label("Roll").fill("1.5")
     page.get_by_role("button", name="Save and measure").click()
     expect(page.get_by_text("Roll 1.5°")).to_be_visible()

@@ -175,4 +175,10 @@ def test_a_phantom_placed_by_hand_is_measured_where_it_was_put(api, tmp_path):
     assert (placed["phantom"], placed["surveyed_by_hand"]) == ("cct189", True)
     assert placed["survey"]["placement"]["modules"][0]["pose"]["roll_deg"] == 30
     work()
-    assert [rod["diameter_mm"] for rod in listed(api, "measurements")[0]["rods"]] == [3, 5, 7, 10]
+    rods = listed(api, "measurements")[0]["rods"]
+    assert [rod["diameter_mm"] for rod in rods] == [3, 5, 7, 10]
+
+    moved = api.post(f"{address}placement/", {"slices": [1, 2, 3], "x_mm": 2}, format="json").json()
+    (module,) = moved["survey"]["placement"]["modules"]
+    assert (moved["phantom"], module["slices"], module["pose"]["x_mm"]) == ("cct189", [1, 2, 3], 2)
+    assert api.post(f"{address}placement/", {"part": 1}, format="json").status_code == 400
