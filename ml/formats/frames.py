@@ -255,6 +255,9 @@ def _rotation_s(tags: Tags, header: SeriesHeader) -> float:
     # helical slice, or the whole scan, took.
     time_s = tags.number("ExposureTime") / 1000
     one_rotation = header.pitch is None or header.simulated or "SIEMENS" in header.manufacturer
+    if header.pitch == 1:  # a slice takes one rotation, and Exposure rules out the whole scan
+        stated_mas = tags.number("XRayTubeCurrent") * time_s
+        one_rotation |= math.isclose(stated_mas, tags.number("Exposure"), rel_tol=0.02, abs_tol=1)
     return time_s if one_rotation and 0.2 <= time_s <= 4 else math.nan
 
 

@@ -5,6 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from ctqa_site.commands import main
+from ml.formats.reading import read_paths
+from tests.ml.ct_files import noise, save, stack
 from tests.site.scans import SMALL, write_ladder
 
 
@@ -57,3 +59,16 @@ def test_a_bad_setting_gets_one_line(folder, entry, words):
     result = run("what-if", folder, "--set", entry, "--json")
     assert (result.exit_code, result.stdout) == (1, "")
     assert words in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("pitch", "exposure", "mas"), [(1, 100, 100), (1, 25, None), (2, 100, None)]
+)
+def test_mas_is_taken_from_the_exposure_time_only_if_that_is_a_rotation(
+    tmp_path, pitch, exposure, mas
+):
+    tube = {"XRayTubeCurrent": 200, "ExposureTime": 500, "RevolutionTime": None}
+    save(stack(noise(2), SpiralPitchFactor=pitch, Exposure=exposure, **tube), tmp_path)
+    with read_paths([tmp_path]) as inventory:
+        found = inventory.series[0].load().rotation_mas[0]
+    assert found == mas if mas else math.isnan(found)
