@@ -264,7 +264,7 @@ def test_a_protocols_doses_follow_its_recommendation_and_its_current_dose(api, b
 
 
 def test_a_protocols_exams_give_its_median_dose_by_size(api, send):
-    for study, (scale, ctdivol) in enumerate([(1, 8.0), (1.01, 10.0), (1.02, 30.0), (0.75, 4.0)]):
+    for study, (scale, ctdivol) in enumerate([(1, 8.0), (1.01, 10.0), (0.99, 30.0), (0.75, 4.0)]):
         uids = {"StudyInstanceUID": f"1.7.{study}", "SeriesInstanceUID": f"1.8.{study}"}
         z_mm = np.arange(204, 511, 12) * scale
         send(torso(z_mm.round(), scale=scale, CTDIvol=ctdivol, **uids))

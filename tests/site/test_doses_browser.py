@@ -16,7 +16,7 @@ def test_from_upload_to_an_organ_dose_and_a_dragged_range(server, page, tmp_path
     drop(page, tmp_path)
     page.wait_for_url(re.compile(r"/uploads/[\w-]+/"))
     server.wait_for_jobs()
-    page.get_by_role("link", name="Exams", exact=True).click()
+    page.goto(f"{server.address}/exams/")
     page.get_by_role("link", name="Enter").click()
     page.get_by_label("CTDIvol (mGy)", exact=True).fill("10")
     page.get_by_label("CTDIvol (mGy)", exact=True).press("Enter")
