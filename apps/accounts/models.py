@@ -21,7 +21,7 @@ class User(AbstractUser):
 
     role = models.CharField(max_length=15, choices=Role, default=Role.VIEWER)
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         if self._state.adding and self.is_superuser:  # as `createsuperuser` makes them
             self.role = Role.ADMINISTRATOR
         super().save(**options)

@@ -55,10 +55,20 @@ def target_lauc(curve: Curve) -> float:
     return float(model.lauc(np.array(target.level))) if model and target.reference else target.lauc
 
 
-def _lauc_axis(traces: Sequence[charts.Trace], target: float) -> dict[str, Any]:
-    lowest = min([target, *(value for trace in traces for value in trace["y"])])
+def _lauc_figure(curve: Curve, traces: Sequence[charts.Trace], level: float, label: str) -> Figure:
+    lowest = min([level, *(value for trace in traces for value in trace["y"])])
     room = max(0.004, 0.08 * (1 - lowest))
-    return {"range": [max(0, lowest - 2 * room), 1 + room / 3]}
+    chart = _figure(
+        curve,
+        traces,
+        title="LAUC against CTDIvol",
+        x_title=DOSE_AXIS,
+        y_title="Localization AUC",
+        height_px=420,
+        y_axis={"range": [max(0, lowest - 2 * room), 1 + room / 3]},
+    )
+    charts.mark_y(chart, level, f"{label} {level:.4g}")
+    return chart
 
 
 def lauc_against_dose(recommendation: Recommendation, points: Sequence[Point]) -> Figure | None:
@@ -67,17 +77,9 @@ def lauc_against_dose(recommendation: Recommendation, points: Sequence[Point]) -
         return None
     name = "Inserted lesions, before correction" if curve.result.rod_corrected else "Measured"
     traces = [*_fit_traces(curve, BLUE, "Fit"), _measured(measured, name, "#14283c")]
-    target = target_lauc(curve)
-    chart = _figure(
-        curve,
-        traces,
-        title="LAUC against CTDIvol",
-        x_title=DOSE_AXIS,
-        y_title="Localization AUC",
-        height_px=420,
-        y_axis=_lauc_axis(traces, target),
+    chart = _lauc_figure(
+        curve, traces, target_lauc(curve), "Reference" if curve.reference else "Target"
     )
-    charts.mark_y(chart, target, f"{'Reference' if curve.reference else 'Target'} {target:.3g}")
     recommended, current = recommendation.recommended_mgy, recommendation.current_mgy
     saves = (recommended or 0) <= (current or 0)
     if recommended:
@@ -206,14 +208,4 @@ def comparison(reference: Curve, candidate: Curve, lauc: float) -> Figure:
         if not curve.result.rod_corrected:  # whose points lie above the corrected line
             measured = _measured(_with_dose(list(curve.points.all())), name, color)
             traces.append(measured | {"showlegend": False})
-    chart = _figure(
-        reference,
-        traces,
-        title="LAUC against CTDIvol",
-        x_title=DOSE_AXIS,
-        y_title="Localization AUC",
-        height_px=420,
-        y_axis=_lauc_axis(traces, lauc),
-    )
-    charts.mark_y(chart, lauc, f"Compared at {lauc:.3f}")
-    return chart
+    return _lauc_figure(reference, traces, lauc, "Compared at")

@@ -13,6 +13,7 @@ from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_POST
 
 from apps.core import jobs, store
+from apps.core.search import searched
 from apps.core.views import page_of, refusal_as_message
 from apps.detectability import charts, services
 from apps.detectability.forms import CurrentDoseForm, PrecisionForm, ReferenceForm, fitted_curves
@@ -33,8 +34,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         .annotate(phantom_series=Count("series", filter=Q(series__kind=Kind.PHANTOM)))
         .order_by(*Protocol._meta.ordering or ())
     )
-    for word in request.GET.get("q", "").split()[:10]:
-        protocols = protocols.filter(Q(name__icontains=word) | Q(scanner__name__icontains=word))
+    protocols = searched(request, protocols, "name__icontains", "scanner__name__icontains")
     page = page_of(request, protocols)
     found = defaultdict(list)
     for curve in current_curves().filter(analysis__protocol__in=list(page)).defer("record"):

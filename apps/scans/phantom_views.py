@@ -22,6 +22,7 @@ def place_phantom(request: HttpRequest, pk: int) -> HttpResponse:
     context = {
         "series": series,
         "viewer": viewer.facts(series),
+        "heading": "Correct the phantom",
         "average": 3,
         "choices": to_json({"layouts": all_layouts(), "placement": placement}),
     }
@@ -30,7 +31,12 @@ def place_phantom(request: HttpRequest, pk: int) -> HttpResponse:
 
 def define_phantom(request: HttpRequest, pk: int) -> HttpResponse:
     series = get_object_or_404(Series, pk=pk)
-    context = {"series": series, "viewer": viewer.facts(series), "average": 5}
+    context = {
+        "series": series,
+        "viewer": viewer.facts(series),
+        "heading": "Define a phantom",
+        "average": 5,
+    }
     return render(request, "scans/define.html", context)
 
 

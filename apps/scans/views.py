@@ -2,13 +2,13 @@ import re
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_POST
 
 from apps.core import jobs
+from apps.core.search import searched
 from apps.core.views import page_of, refusal_as_message
 from apps.protocols.models import Protocol
 from apps.scans import services, viewer
@@ -19,15 +19,15 @@ SERIES = Series.objects.select_related("protocol__scanner")
 
 
 def series_list(request: HttpRequest) -> HttpResponse:
-    found = SERIES.all()
-    for word in request.GET.get("q", "").split()[:10]:
-        found = found.filter(
-            Q(header_fields__description__icontains=word)
-            | Q(header_fields__kernel__icontains=word)
-            | Q(protocol__name__icontains=word)
-            | Q(protocol__scanner__name__icontains=word)
-            | Q(uid=word)
-        )
+    found = searched(
+        request,
+        SERIES.all(),
+        "header_fields__description__icontains",
+        "header_fields__kernel__icontains",
+        "protocol__name__icontains",
+        "protocol__scanner__name__icontains",
+        "uid",
+    )
     return render(request, "scans/series_list.html", {"page": page_of(request, found)})
 
 

@@ -24,7 +24,7 @@ def test_lists_come_in_pages(api):
     assert [row["name"] for row in api.get(first["next"]).json()["results"]] == ["CT 100"]
 
 
-def test_filters_select_and_refuse(api, tmp_path):
+def test_filters_select_and_refuse(api, browser, tmp_path):
     upload(api, write_scan(tmp_path))
     real = upload(api, write_scan(tmp_path, seed=2, manufacturer="Acme"))
     protocol = real["series"][0]["protocol"]
@@ -33,6 +33,8 @@ def test_filters_select_and_refuse(api, tmp_path):
         assert [m["series_uid"] for m in listed(api, "measurements", **query)] == ["2.25.2"]
         assert [c["series_uids"] for c in listed(api, "curves", **query)] == [["2.25.2"]]
         assert [r["protocol"] for r in listed(api, "recommendations", **query)] == [protocol]
+    found = browser.get("/series/", {"q": "acme water"}).text
+    assert ("Water 2" in found, "Water 1" in found) == (True, False)
     assert len(listed(api, "series", upload=real["id"])) == 1
     assert len(listed(api, "curves", status="needs_more_doses")) == 2
     assert listed(api, "curves", status="found") == []
