@@ -4,9 +4,11 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import DefaultRouter
 
+from apps.audits import api as audits
 from apps.core import api as core
 from apps.detectability import api as detectability
 from apps.doses import api as doses
+from apps.exchange import api as exchange
 from apps.planning import api as planning
 from apps.protocols import api as protocols
 from apps.readers import api as readers
@@ -42,6 +44,18 @@ router.register("plans", planning.PlanViewSet)
 router.register("refinements", planning.RefinementViewSet)
 router.register("replays", planning.ReplayViewSet)
 router.register("planner-trainings", planning.TrainingViewSet, "planner-training")
+router.register("audits", audits.AuditViewSet)
+router.register("protocol-reports", audits.ProtocolReportViewSet, "protocol-report")
+router.register("table-imports", audits.TableImportViewSet)
+router.register("protocol-names", audits.ProtocolNameViewSet)
+router.register("reference-levels", audits.ReferenceLevelViewSet)
+router.register("expectations", audits.ExpectationViewSet)
+router.register("proposals", audits.ProposalViewSet)
+router.register("trail", audits.TrailViewSet, "trail")
+router.register("export/v1/(?P<kind>[^/.]+)", exchange.ExportViewSet, "export")
+router.register("deliveries", exchange.DeliveryViewSet)
+
+handler500 = "apps.core.faults.server_error"
 
 urlpatterns = [
     path("", include("apps.accounts.urls")),
@@ -53,6 +67,8 @@ urlpatterns = [
     path("", include("apps.whatif.urls")),
     path("", include("apps.planning.urls")),
     path("", include("apps.readers.urls")),
+    path("", include("apps.audits.urls")),
+    path("", include("apps.exchange.urls")),
     path("api/", include((router.urls, "api"))),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     # The split view has no inline script, which the content security policy would block.

@@ -41,7 +41,10 @@ _EXCEPTIONS = (
     (Rule(DEPARTMENT, frozenset({Role.PHYSICIST})), "propose api:proposal-list"),
     (Rule(DEPARTMENT, APPROVERS), "decide api:proposal-decide"),
     # The first holds the truth of cases that a colleague may be reading under another account.
-    (Rule(PHYSICS, PHYSICS), "api:study-csv table-import trail api:trail-list deliveries"),
+    (
+        Rule(PHYSICS, PHYSICS),
+        "api:study-csv table-import trail api:trail-list deliveries api:delivery-list",
+    ),
     (
         Rule(ADMINISTRATORS, ADMINISTRATORS),
         "users switch-user set-role connections destination new-destination delete-destination "

@@ -13,6 +13,7 @@ class Queue(models.TextChoices):
 
     MAIN = "main"
     TRAINING = "training"
+    DELIVERY = "delivery"
 
 
 UNFINISHED = (JobStatus.QUEUED, JobStatus.RUNNING)

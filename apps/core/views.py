@@ -23,7 +23,9 @@ def page_of(request: HttpRequest, rows: Any, rows_per_page: int = 50) -> Page:
 def cleaned(form: BaseForm) -> dict[str, Any]:
     """A small form's values. Its errors are raised, for `refusal_as_message` to show."""
     for name, errors in form.errors.items():
-        raise UnusableInput(f"{form[name].label}: {errors[0]}")
+        raise UnusableInput(
+            f"{form[name].label}: {errors[0]}" if name in form.fields else errors[0]
+        )
     return form.cleaned_data
 
 

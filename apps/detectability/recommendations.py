@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apps.detectability.models import CURRENT_CURVE, Curve
 from apps.protocols.models import CurrentDose
 from ml.analysis.curves import same_curve_size
-from ml.optimum.recommendation import saving
+from ml.optimum.recommendation import saving, shown_too_low
 
 
 def with_context(curves: QuerySet[Curve]) -> QuerySet[Curve]:
@@ -78,9 +78,7 @@ class Recommendation:
         optimum, current_mgy = self.curve.optimum, self.current_mgy
         if current_mgy is None or not self._vouched_for:
             return False
-        if optimum.status == "above_range":
-            return current_mgy <= self.curve.summary["highest"]["ctdivol_mgy"]
-        return optimum.ci_mgy is not None and current_mgy < optimum.ci_mgy.low
+        return shown_too_low(current_mgy, optimum, self.curve.summary["highest"]["ctdivol_mgy"])
 
     @property
     def change_mgy(self) -> float:

@@ -8,6 +8,7 @@ from django.urls import reverse
 
 from apps.core.records import from_json, to_json
 from apps.doses import exams
+from apps.doses.events import store_events
 from apps.doses.models import Event, Exam, Part, StoredOutline
 from apps.protocols.models import Scanner
 from apps.scans import services as scans
@@ -16,7 +17,6 @@ from ml.dose.exposure import mean_along_z, reported_for
 from ml.dose.ranges import place_outlines
 from ml.dose.scans import grid_of
 from ml.formats.attachments import read_events, read_outlines
-from ml.formats.events import DoseEvent, merge_events
 from ml.formats.outlines import Grid, Outline
 from ml.formats.reading import Inventory
 from ml.formats.volume import SeriesHeader, Skipped
@@ -28,16 +28,9 @@ _BATCH = 500  # rows to a query, below SQLite's limit on variables
 def take_attachments(
     upload: Upload, inventory: Inventory, series: list[Series], **_: Any
 ) -> list[dict[str, str]]:
-    page = upload.get_absolute_url()
-    events = read_events(inventory)
-    new_events = _store_events(events)
-    studies = sorted({event.study_uid for event in events} - {""})
-    touched = {each.pk: each for each in series}
-    for batch in _batches(studies):
-        touched |= Series.objects.filter(study_uid__in=batch).in_bulk()
-        for exam in Exam.objects.filter(study_uid__in=batch):
-            exams.revise(exam, page=page)
-    supplied = sum(_supply_dose(each) for each in touched.values())
+    events = read_events(inventory, tables=False)  # tables can be long, so the audit streams them
+    new_events = store_events(events)
+    supplied = follow_events({e.study_uid for e in events}, upload.get_absolute_url(), series)
     outlines = _store_outlines(upload, inventory, series)
 
     notes = []
@@ -51,6 +44,16 @@ def take_attachments(
     return notes
 
 
+def follow_events(study_uids: set[str], page: str, series: Sequence[Series] = ()) -> int:
+    """Renew what rests on these studies' events. Returns how many series take a dose from them."""
+    touched = {each.pk: each for each in series}
+    for batch in _batches(sorted(study_uids - {""})):
+        touched |= Series.objects.filter(study_uid__in=batch).in_bulk()
+        for exam in Exam.objects.filter(study_uid__in=batch):
+            exams.revise(exam, page=page)
+    return sum(_supply_dose(each) for each in touched.values())
+
+
 def drop_simulated_events(instance: Scanner, **_: Any) -> None:
     """They name no scanner row, but must go when the rest of the simulated data does."""
     if instance.simulated and not Scanner.objects.filter(simulated=True).exists():
@@ -59,34 +62,6 @@ def drop_simulated_events(instance: Scanner, **_: Any) -> None:
 
 def _batches(items: Sequence[Any]) -> list[Sequence[Any]]:
     return [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]
-
-
-def _store_events(events: Sequence[DoseEvent]) -> int:
-    """Keep each event once, and return how many are new."""
-    new = 0
-    for batch in _batches(events):
-        with transaction.atomic():
-            known = Event.objects.in_bulk([e.event_uid for e in batch], field_name="event_uid")
-            merged = [
-                merge_events(known[e.event_uid].event, e) if e.event_uid in known else e
-                for e in batch
-            ]
-            Event.objects.bulk_create(
-                (
-                    Event(
-                        event_uid=event.event_uid,
-                        study_uid=event.study_uid,
-                        simulated=event.simulated,
-                        record=to_json(event),
-                    )
-                    for event in merged
-                ),
-                update_conflicts=True,
-                unique_fields=["event_uid"],
-                update_fields=["study_uid", "simulated", "record"],
-            )
-        new += len(batch) - len(known)
-    return new
 
 
 def _supply_dose(series: Series) -> bool:

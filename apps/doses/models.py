@@ -1,4 +1,6 @@
+from dataclasses import fields
 from functools import cached_property
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -22,14 +24,50 @@ class Event(models.Model):
 
     event_uid = models.CharField(max_length=200, unique=True)
     study_uid = models.CharField(max_length=200, db_index=True)
+    # The rest of DoseEvent's fields. They are columns, so that an audit can read a million fast.
+    study_date = models.CharField(max_length=10)
+    scanner = models.CharField(max_length=300)
+    software = models.CharField(max_length=200)
+    protocol = models.CharField(max_length=200)
+    acquisition_type = models.CharField(max_length=10)
+    target_region = models.CharField(max_length=200)
+    ctdivol_mgy = models.FloatField(null=True)
+    dlp_mgy_cm = models.FloatField(null=True)
+    ctdi_phantom_cm = models.PositiveSmallIntegerField(null=True)
+    kvp = models.FloatField(null=True)
+    tube_kvp = models.JSONField()
+    tube_current_ma = models.JSONField()
+    max_tube_current_ma = models.FloatField(null=True)
+    scan_length_mm = models.FloatField(null=True)
+    pitch = models.FloatField(null=True)
+    ssde_mgy = models.FloatField(null=True)
+    wed_cm = models.FloatField(null=True)
+    patient_weight_kg = models.FloatField(null=True)
+    patient_age_years = models.PositiveSmallIntegerField(null=True)
+    not_patient = models.BooleanField()
     simulated = models.BooleanField()
-    record = models.JSONField()
+    conflicting = models.BooleanField()
+    origin = models.PositiveIntegerField(null=True)  # the table import that alone brought it
 
     class Meta:
         ordering = ("-id",)
+        indexes = (
+            models.Index(
+                fields=("scanner", "software", "study_date"),
+                condition=models.Q(software__gt=""),
+                name="event_software",
+            ),
+            models.Index(
+                fields=("id",), condition=models.Q(simulated=True), name="event_simulated"
+            ),
+        )
 
     def __str__(self) -> str:
         return self.event_uid
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(DoseEvent)}
 
     @cached_property
     def event(self) -> DoseEvent:

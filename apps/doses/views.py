@@ -1,13 +1,13 @@
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Q
 from django.http import FileResponse, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_POST
 
 from apps.core import jobs, store
+from apps.core.search import searched
 from apps.core.views import cleaned, page_of, refusal_as_message
 from apps.doses import charts, exams
 from apps.doses.forms import DoseForm, RangeForm, SexForm
@@ -24,13 +24,14 @@ EARLIER_ESTIMATES_LISTED = 10
 
 def exam_list(request: HttpRequest) -> HttpResponse:
     found = EXAMS.defer("estimate__slices", "estimate__inputs")
-    for word in request.GET.get("q", "").split()[:10]:
-        found = found.filter(
-            Q(protocol__name__icontains=word)
-            | Q(protocol__scanner__name__icontains=word)
-            | Q(acquired_on__startswith=word)
-            | Q(study_uid=word)
-        )
+    found = searched(
+        request,
+        found,
+        "protocol__name__icontains",
+        "protocol__scanner__name__icontains",
+        "acquired_on__startswith",
+        "study_uid",
+    )
     page = page_of(request, found)
     rows = []
     for exam in page:
@@ -150,13 +151,9 @@ def picture(request: HttpRequest, pk: int) -> FileResponse:
 
 def event_list(request: HttpRequest) -> HttpResponse:
     found = Event.objects.all()
-    for word in request.GET.get("q", "").split()[:10]:
-        found = found.filter(
-            Q(record__protocol__icontains=word)
-            | Q(record__scanner__icontains=word)
-            | Q(study_uid=word)
-            | Q(event_uid=word)
-        )
+    found = searched(
+        request, found, "protocol__icontains", "scanner__icontains", "study_uid", "event_uid"
+    )
     page = page_of(request, found)
     context = {"page": page, "events": [row.event for row in page]}
     return render(request, "doses/events.html", context)

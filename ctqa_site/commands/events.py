@@ -16,6 +16,8 @@ from ctqa_site.commands.output import (
     why_nothing,
 )
 from ml.formats.attachments import EVENT_KINDS, read_events
+from ml.formats.column_map import ColumnMap
+from ml.formats.event_tables import check_answers
 from ml.formats.events import DoseEvent, total_dlp_mgy_cm
 from ml.formats.reading import read_paths
 from ml.formats.volume import Skipped
@@ -24,15 +26,33 @@ from ml.types import UnusableInput
 
 @click.command()
 @paths_argument
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="FIELD=HEADER",
+    help="Say which column of a table holds a field, such as 'scanner=Room'.",
+)
+@click.option(
+    "--answer",
+    "answers",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Settle what a table leaves open, such as date_order=dmy.",
+)
 @json_option
-def command(paths: tuple[Path, ...], as_json: bool) -> None:
+def command(
+    paths: tuple[Path, ...], columns: tuple[str, ...], answers: tuple[str, ...], as_json: bool
+) -> None:
     """List each irradiation event once, from dose reports (RDSR) and dose tables."""
+    given = ColumnMap(*(dict(p.partition("=")[::2] for p in pairs) for pairs in (columns, answers)))
+    check_answers(given)
     with read_paths(paths, attachments=EVENT_KINDS) as inventory:
         inventory.skipped += [
             Skipped(series.path, "These are CT images, not a dose report.")
             for series in inventory.series
         ]
-        events = read_events(inventory)
+        events = read_events(inventory, given)
     if not events:
         raise UnusableInput(why_nothing(inventory.skipped))
     studies = {uid: list(own) for uid, own in groupby(events, key=lambda event: event.study_uid)}
@@ -58,7 +78,7 @@ def _row(event: DoseEvent) -> tuple[str, ...]:
     return (
         event.protocol or "-",
         event.acquisition_type or "-",
-        "/".join(f"{kv:g}" for kv in event.tube_kvp) or "-",
+        "/".join(f"{kv:g}" for kv in event.voltages) or "-",
         "reports disagree" if event.conflicting else cell(event.ctdivol_mgy, 2),
         cell(event.dlp_mgy_cm, 2),
         cell(event.ctdi_phantom_cm, 0),

@@ -10,6 +10,7 @@ from ml.formats.volume import CtdiPhantomCm, SeriesHeader, Volume
 from ml.types import Floats, UnusableInput
 
 CTDIVOL_RANGE_MGY = (0.01, 500.0)
+PARTIAL_SCAN = 0.6  # images shorter than this share of the reported length show only part
 _VARIES = 0.01  # relative range below which a value is the same in every slice
 
 
@@ -107,10 +108,28 @@ def reported_dose(
             event = _by_settings(header, z_mm[part], current_ma[part], events)
         if event is None or not event.ctdivol_mgy:
             return None
-        per_slice[part] = spread_by_current(event.ctdivol_mgy, current_ma[part], z_mm[part])
+        spread_mgy = spread_by_current(event.ctdivol_mgy, current_ma[part], z_mm[part])
+        if (share := _share_of_event(event, z_mm[part], current_ma[part])) is None:
+            return None
+        per_slice[part] = share * spread_mgy
         matched.append(event)
     phantoms = {event.ctdi_phantom_cm for event in matched}
     return ReportedDose(per_slice, phantoms.pop(), matched) if len(phantoms) == 1 else None
+
+
+def _share_of_event(event: DoseEvent, z_mm: Floats, current_ma: Floats) -> float | None:
+    """The images' mean CTDIvol over the event's, which differ if only part of it was exported."""
+    current_ma = filled(current_ma, z_mm)
+    partial = np.ptp(z_mm) < PARTIAL_SCAN * (event.scan_length_mm or 0)
+    if not partial or not event.tube_current_ma or np.isnan(current_ma).any():
+        return 1.0
+    mean_ma = mean_along_z(current_ma, z_mm)
+    reported_ma = (*event.tube_current_ma, sum(event.tube_current_ma))
+    if any(abs(ma - mean_ma) <= 0.03 * ma + 1 for ma in reported_ma):
+        return 1.0
+    # GE reports the highest current allowed in place of the mean, and two tubes leave it open.
+    capped = event.tube_current_ma[0] == event.max_tube_current_ma
+    return None if capped or len(event.tube_current_ma) > 1 else mean_ma / event.tube_current_ma[0]
 
 
 def _by_settings(
@@ -130,7 +149,7 @@ def _by_settings(
 
 
 def _fits(event: DoseEvent, header: SeriesHeader, length_mm: float, current_ma: Floats) -> bool:
-    if header.kvp and event.tube_kvp and all(abs(kv - header.kvp) > 1 for kv in event.tube_kvp):
+    if header.kvp and event.voltages and all(abs(kv - header.kvp) > 1 for kv in event.voltages):
         return False
     if header.pitch and event.pitch and abs(event.pitch / header.pitch - 1) > 0.03:
         return False

@@ -1,9 +1,9 @@
 """The size-specific dose estimate."""
 
-import math
+import numpy as np
 
 from ml.formats.volume import CtdiPhantomCm
-from ml.types import UnusableInput
+from ml.types import Floats, UnusableInput
 
 _BODY_FITS = {32: (3.704369, 0.03671937), 16: (1.874799, 0.03871313)}  # AAPM Report 204
 _HEAD_FIT = (1.9852, 0.0486)  # AAPM Report 293, for the 16 cm phantom
@@ -20,5 +20,12 @@ def size_specific_dose(
         )
     if head and phantom_cm != 16:
         raise UnusableInput("A head's SSDE needs CTDIvol for the 16 cm phantom.")
-    a, b = _HEAD_FIT if head else _BODY_FITS[phantom_cm]
-    return ctdivol_mgy * a * math.exp(-b * wed_cm)
+    return ctdivol_mgy * ssde_factors(np.array(wed_cm), np.array(phantom_cm), head=head).item()
+
+
+def ssde_factors(wed_cm: Floats, phantom_cm: Floats, *, head: bool) -> Floats:
+    """SSDE over CTDIvol for many exams at once, and NaN where there is none."""
+    fits = {16: _HEAD_FIT} if head else _BODY_FITS
+    inside = (wed_cm >= WED_RANGE_CM[0]) & (wed_cm <= WED_RANGE_CM[1])
+    factors = [a * np.exp(-b * wed_cm) for a, b in fits.values()]
+    return np.select([inside & (phantom_cm == size) for size in fits], factors, np.nan)

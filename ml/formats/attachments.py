@@ -2,8 +2,9 @@
 
 import os
 
+from ml.formats.column_map import ColumnMap
 from ml.formats.dose_report import read_dose_report
-from ml.formats.dose_tables import read_event_table
+from ml.formats.event_tables import read_event_table
 from ml.formats.events import DoseEvent, distinct_events
 from ml.formats.nifti import organ_file_name, read_nifti_outlines
 from ml.formats.outlines import Outline, read_dicom_outlines
@@ -16,7 +17,9 @@ EVENT_KINDS: tuple[Kind, ...] = ("dose report", "table")
 OUTLINE_KINDS: tuple[Kind, ...] = ("structure set", "segmentation", "NIfTI volume")
 
 
-def read_events(inventory: Inventory) -> list[DoseEvent]:
+def read_events(
+    inventory: Inventory, given: ColumnMap | None = None, *, tables: bool = True
+) -> list[DoseEvent]:
     """Each event once. What cannot be used joins `inventory.skipped`."""
     events = []
     for kind, source in inventory.attachments:
@@ -25,9 +28,10 @@ def read_events(inventory: Inventory) -> list[DoseEvent]:
             if kind == "dose report":
                 found, problems = read_dose_report(source)
                 events += found
-            elif kind == "table":
+            elif kind == "table" and tables:
                 with source.open() as file:
-                    events += read_event_table(file)
+                    found, problems = read_event_table(file, given)
+                events += found
         except UnusableInput as error:
             problems = [str(error)]
         except READ_ERRORS as error:

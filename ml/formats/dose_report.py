@@ -11,6 +11,7 @@ from ml.formats.events import AcquisitionType, DoseEvent, total_dlp_mgy_cm
 from ml.formats.header import (
     CTDI_PHANTOM_CODES,
     SIMULATION_MANUFACTURER,
+    age_years,
     first_date,
     without_identity,
 )
@@ -125,6 +126,8 @@ def _study(tags: Tags) -> DoseEvent:
         event_uid="",
         study_uid=tags.code("StudyInstanceUID"),
         scanner=device.scanner,
+        software=tags.text("SoftwareVersions"),
+        patient_age_years=age_years(tags.code("PatientAge")),
         study_date=first_date(tags, "StudyDate", "ContentDate"),
         patient_weight_kg=tags.positive("PatientWeight"),
         simulated=device.manufacturer == SIMULATION_MANUFACTURER,

@@ -1,4 +1,4 @@
-"""CSV tables of irradiation events, and of a site's reference organ doses."""
+"""CSV tables of a site's reference organ doses."""
 
 import re
 from collections.abc import Mapping
@@ -6,28 +6,14 @@ from dataclasses import dataclass
 from typing import IO, TypeVar
 
 from ml.formats.dicom import printable
-from ml.formats.events import AcquisitionType, DoseEvent
 from ml.formats.organs import Organ, organ_named
 from ml.formats.tables import Table, load_table
-from ml.formats.volume import CtdiPhantomCm, Sex
+from ml.formats.volume import Sex
 
 T = TypeVar("T")
 
-EVENT_COLUMNS = ("event_uid", "study_uid", "ctdivol_mgy")
 REFERENCE_COLUMNS = ("patient", "organ", "regional_wed_cm", "regional_ctdivol_mgy", "dose_mgy")
 
-_UID = re.compile(r"[0-9]+(\.[0-9]+){2,}")
-_PHANTOMS: dict[str, CtdiPhantomCm | None] = {"": None, "16": 16, "32": 32, "head": 16, "body": 32}
-_TYPES: dict[str, AcquisitionType] = {
-    "": "",
-    "spiral": "spiral",
-    "helical": "spiral",
-    "sequenced": "sequenced",
-    "axial": "sequenced",
-    "stationary": "stationary",
-    "localizer": "localizer",
-    "free": "free",
-}
 _SEXES: dict[str, Sex] = {"": "", "o": "", "f": "F", "female": "F", "m": "M", "male": "M"}
 _ANSWERS = {"": None} | {
     word: answer
@@ -51,31 +37,6 @@ class ReferenceDose:
     # Of the whole exam, for its SSDE.
     wed_cm: float | None = None
     ctdivol_mgy: float | None = None
-
-
-def read_event_table(file: IO[bytes]) -> list[DoseEvent]:
-    """Events under the column names that CTQA itself exports."""
-    table = load_table(file, required=EVENT_COLUMNS)
-    for column in ("event_uid", "study_uid"):
-        for row, cell in enumerate(table.columns[column]):
-            if len(cell) > 64 or not _UID.fullmatch(cell):
-                # The value is not repeated: it may be an accession or patient number.
-                raise table.refuse(row, column, "is not a DICOM UID", quote=False)
-    columns: dict[str, list] = {
-        "event_uid": table.columns["event_uid"],
-        "study_uid": table.columns["study_uid"],
-        "protocol": [printable(cell) for cell in table.texts("protocol")],
-        "scanner": [printable(cell) for cell in table.texts("scanner")],
-        "ctdivol_mgy": _within(table, "ctdivol_mgy", 0, 5000),
-        "dlp_mgy_cm": _within(table, "dlp_mgy_cm", 0, 100_000),
-        "kvp": _within(table, "kvp", 40, 200),
-        "scan_length_mm": _within(table, "scan_length_mm", 0, 5000),
-        "ctdi_phantom_cm": _choices(table, "ctdi_phantom_cm", _PHANTOMS),
-        "acquisition_type": _choices(table, "acquisition_type", _TYPES),
-        "simulated": [bool(answer) for answer in _choices(table, "simulated", _ANSWERS)],
-    }
-    columns["tube_kvp"] = [(kvp,) if kvp else () for kvp in columns["kvp"]]
-    return [DoseEvent(**row) for row in _rows(columns)]
 
 
 def read_reference_doses(file: IO[bytes]) -> list[ReferenceDose]:

@@ -1,12 +1,14 @@
 """Irradiation events, and counting each of them once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, fields, replace
-from typing import Literal
+from typing import Any, Literal
 
 from ml.formats.volume import CtdiPhantomCm
 
 AcquisitionType = Literal["spiral", "sequenced", "stationary", "localizer", "free", ""]
+TABLE_KEY = "table-"  # starts what stands in for a UID where a table has none
+Columns = dict[str, list[Any]]  # many events, as a list of values for each field that they have
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +32,28 @@ class DoseEvent:
     ssde_mgy: float | None = None
     wed_cm: float | None = None
     patient_weight_kg: float | None = None
+    patient_age_years: int | None = None  # 90 stands for 90 and over
+    not_patient: bool = False  # a table marks the exam as a test
     scanner: str = ""
+    software: str = ""
     study_date: str = ""
     simulated: bool = False
     # Reports gave this event different doses, so it supplies none to a series.
     conflicting: bool = False
+
+    @property
+    def voltages(self) -> tuple[float, ...]:
+        """In kV, of each tube that is known. Tables give only the first."""
+        return self.tube_kvp or ((self.kvp,) if self.kvp else ())
+
+
+def to_columns(events: Sequence[DoseEvent]) -> Columns:
+    return {f.name: [getattr(event, f.name) for event in events] for f in fields(DoseEvent)}
+
+
+def from_columns(columns: Columns) -> list[DoseEvent]:
+    rows = zip(*columns.values(), strict=True)
+    return [DoseEvent(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def merge_events(a: DoseEvent, b: DoseEvent) -> DoseEvent:
@@ -43,6 +62,8 @@ def merge_events(a: DoseEvent, b: DoseEvent) -> DoseEvent:
         return a
     a, b = sorted((a, b), key=lambda event: repr(astuple(event)))
     values = {f.name: getattr(a, f.name) or getattr(b, f.name) for f in fields(DoseEvent)}
+    if a.patient_age_years == 0:  # an infant's, and not unknown
+        values["patient_age_years"] = 0
     doses = ("ctdivol_mgy", "dlp_mgy_cm", "ctdi_phantom_cm")
     pairs = [(getattr(a, name), getattr(b, name)) for name in doses]
     # A table may round what a report gives in full.

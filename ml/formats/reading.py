@@ -24,7 +24,7 @@ __all__ = ["Inventory", "Series", "load_volume", "merge_volumes", "read_paths", 
 logging.getLogger("pydicom").setLevel(logging.CRITICAL)
 
 Kind = Literal["dose report", "structure set", "segmentation", "NIfTI volume", "table"]
-_KINDS: dict[str, Kind] = {
+ATTACHMENT_CLASSES: dict[str, Kind] = {
     uid.XRayRadiationDoseSRStorage: "dose report",
     uid.EnhancedSRStorage: "dose report",
     uid.ComprehensiveSRStorage: "dose report",
@@ -32,7 +32,13 @@ _KINDS: dict[str, Kind] = {
     uid.SegmentationStorage: "segmentation",
     "1.2.840.10008.5.1.4.1.1.66.7": "segmentation",  # label map
 }
-_SUFFIXES: dict[str, Kind] = {".nii": "NIfTI volume", ".nii.gz": "NIfTI volume", ".csv": "table"}
+_SUFFIXES: dict[str, Kind] = {
+    ".nii": "NIfTI volume",
+    ".nii.gz": "NIfTI volume",
+    ".csv": "table",
+    ".tsv": "table",
+    ".xlsx": "table",
+}
 
 
 class Attachment(NamedTuple):
@@ -97,8 +103,8 @@ def _identify(
     sop_class = tags.code("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID", "")
     if sop_class == uid.MediaStorageDirectoryStorage:
         return []  # a DICOMDIR only lists the files that lie beside it
-    if sop_class in _KINDS:
-        return _KINDS[sop_class]
+    if sop_class in ATTACHMENT_CLASSES:
+        return ATTACHMENT_CLASSES[sop_class]
     modality = tags.code("Modality")
     # Anonymizers sometimes blank the class.
     if (sop_class not in CT_CLASSES and sop_class) or modality not in ("CT", ""):

@@ -97,7 +97,7 @@ class Walker:
                 head = stream.read(HEAD_BYTES)
             if not head:
                 raise UnusableInput("The file is empty.")
-            if head.startswith(_ZIP_MAGIC):
+            if head.startswith(_ZIP_MAGIC) and not source.label.lower().endswith(".xlsx"):
                 for member in self._members(source, depth):
                     yield from self._expand(member, depth + 1)
             elif source.size > MAX_FILE_BYTES:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import permutations
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from ml.stats.blocks import Estimate
 from ml.types import Interval, UnusableInput
 
 Status = Literal["found", "below_range", "above_range", "needs_more_doses"]
+LARGEST_MISFIT = 0.08  # in log d'; about a sixth in dose
 TARGET_RANGE = (0.5, 0.999)
 
 
@@ -80,14 +81,20 @@ def find_optimum(
     )
 
 
-def disagree(points: Sequence[Point]) -> bool:
-    """Whether scans at one dose differ so much that they cannot be of one reconstruction."""
-    for a, b in combinations(points, 2):
-        gap = abs(a.log_d_prime.value - b.log_d_prime.value)
-        error = math.hypot(a.log_d_prime.standard_error, b.log_d_prime.standard_error)
-        if abs(math.log(a.ctdivol_mgy / b.ctdivol_mgy)) < SAME_DOSE and gap > max(0.05, 5 * error):
+def disagree(points: Sequence[Point], model: Model) -> bool:
+    """Whether the scans differ in more than dose: one falls behind a lower dose, or off the fit."""
+    for low, high in permutations(points, 2):
+        gap = low.log_d_prime.value - high.log_d_prime.value
+        error = math.hypot(low.log_d_prime.standard_error, high.log_d_prime.standard_error)
+        if low.ctdivol_mgy < high.ctdivol_mgy * (1 + SAME_DOSE) and gap > max(0.05, 5 * error):
             return True
-    return False
+    if len(distinct_doses(points)) < FEWEST_DOSES:
+        return False
+    fitted = model.inserted.at(np.array([point.ctdivol_mgy for point in points]))[0]
+    return any(
+        abs(p.margin(model.target_lauc) - value) > max(LARGEST_MISFIT, 5 * p.log_d_prime.standard_error)
+        for p, value in zip(points, fitted, strict=True)
+    )
 
 
 def saving(current_mgy: float | None, optimum: Optimum) -> float | None:
@@ -95,6 +102,13 @@ def saving(current_mgy: float | None, optimum: Optimum) -> float | None:
     if not current_mgy or optimum.recommended_mgy is None:
         return None
     return 1 - optimum.recommended_mgy / current_mgy
+
+
+def shown_too_low(current_mgy: float, optimum: Optimum, highest_scanned_mgy: float | None) -> bool:
+    """Whether the scans show that this dose misses the target."""
+    if optimum.status == "above_range":
+        return current_mgy <= (highest_scanned_mgy or 0)
+    return optimum.ci_mgy is not None and current_mgy < optimum.ci_mgy.low
 
 
 def _plainly_misses(point: Point, model: Model, target: Target) -> bool:

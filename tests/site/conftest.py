@@ -3,6 +3,7 @@ from django.core.cache import cache
 from rest_framework.test import APIClient
 
 from apps.accounts.services import create_token
+from tests.site.scans import listed, upload, write_ladder
 
 
 @pytest.fixture(autouse=True)
@@ -28,3 +29,17 @@ def browser(client, user):
 def api(user):
     """A REST client with a token."""
     return APIClient(HTTP_AUTHORIZATION=f"Token {create_token(user, 'tests')}")
+
+
+@pytest.fixture
+def confirmed_curve(api, tmp_path):
+    """A recommendation for a confirmed task, from scans that do not call themselves simulated."""
+    upload(api, write_ladder(tmp_path, manufacturer="Acme", protocol_name="Liver"))
+    (protocol,) = listed(api, "protocols")
+    api.patch(f"/api/protocols/{protocol['id']}/", {"task_confirmed": True}, format="json")
+    (found,) = listed(api, "curves")
+    return {
+        "id": found["id"],
+        "protocol": protocol["id"],
+        "mgy": found["optimum"]["recommended_mgy"],
+    }

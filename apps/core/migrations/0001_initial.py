@@ -20,7 +20,7 @@ class Migration(migrations.Migration):
                 ('title', models.CharField(max_length=300)),
                 ('page', models.CharField(db_index=True, max_length=200)),
                 ('simulated', models.BooleanField(default=False)),
-                ('queue', models.CharField(choices=[('main', 'Main'), ('training', 'Training')], default='main', max_length=10)),
+                ('queue', models.CharField(choices=[('main', 'Main'), ('training', 'Training'), ('delivery', 'Delivery')], default='main', max_length=10)),
                 ('status', models.CharField(choices=[('queued', 'Queued'), ('running', 'Running'), ('done', 'Done'), ('failed', 'Failed')], default='queued', max_length=10)),
                 ('progress', models.FloatField(default=0)),
                 ('step', models.CharField(blank=True, max_length=200)),

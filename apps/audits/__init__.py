@@ -1,0 +1,1 @@
+"""The department audit, sign-off, and the trail of who did what."""

@@ -1,0 +1,191 @@
+import io
+from typing import Any
+
+from django.http import FileResponse, HttpResponse
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.parsers import JSONParser, MultiPartParser
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts.views import signed_in_user
+from apps.audits import exports, imports, models, naming, reports, services, signoff
+from apps.audits import serializers as shapes
+from apps.core.api import JobSerializer
+from apps.core.rest import CSV_REPLY, CsvRenderer, PatchableViewSet, validated
+from apps.core.spreadsheet import csv_response
+from apps.protocols.models import Protocol
+from ml.formats.column_map import ColumnMap
+from ml.types import UnusableInput
+
+_XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+_PDF_REPLY = {(200, "application/pdf"): bytes}
+
+
+class _FileRenderer(JSONRenderer):
+    """Accepts a request for any kind of file. Errors stay JSON."""
+
+    media_type = "*/*"
+
+
+_AS_FILE = [JSONRenderer, _FileRenderer]
+
+
+class _SheetSerializer(serializers.Serializer):
+    sheet = serializers.ChoiceField(exports.SHEETS, default=exports.SHEETS[0])
+
+
+class _AuditChoiceSerializer(serializers.Serializer):
+    audit = serializers.IntegerField(required=False, min_value=1, max_value=2**31)
+
+
+def _pdf(content: bytes, stem: str) -> FileResponse:
+    return FileResponse(io.BytesIO(content), as_attachment=True, filename=f"{stem}.pdf")
+
+
+class AuditViewSet(viewsets.ReadOnlyModelViewSet):
+    """Audits of the department, the newest first. None is ever changed."""
+
+    queryset = models.Audit.objects.defer("findings", "rows", "spreads", "reviews")
+    filterset_fields = ("simulated", "rolling", "start", "end")
+
+    def get_serializer_class(self) -> type[serializers.Serializer]:
+        return shapes.AuditSerializer if self.action == "list" else shapes.WholeAuditSerializer
+
+    @extend_schema(request=shapes.PeriodSerializer, responses={202: JobSerializer})
+    def create(self, request: Request) -> Response:
+        """Queue an audit. Without dates, it covers the twelve months up to the newest exam."""
+        job = services.request_audit(**validated(shapes.PeriodSerializer, request.data))
+        return Response(JobSerializer(job).data, status.HTTP_202_ACCEPTED)
+
+    @extend_schema(responses=_PDF_REPLY)
+    @action(detail=True, renderer_classes=_AS_FILE)
+    def pdf(self, request: Request, pk: str) -> FileResponse:
+        audit = self.get_object()
+        return _pdf(reports.department_pdf(audit), exports.stem(audit))
+
+    @extend_schema(responses={(200, _XLSX): bytes})
+    @action(detail=True, renderer_classes=_AS_FILE)
+    def xlsx(self, request: Request, pk: str) -> FileResponse:
+        return exports.as_xlsx(self.get_object())
+
+    @extend_schema(responses=CSV_REPLY, parameters=[_SheetSerializer])
+    @action(detail=True, renderer_classes=[JSONRenderer, CsvRenderer])
+    def csv(self, request: Request, pk: str) -> HttpResponse:
+        """One of the workbook's sheets."""
+        audit, sheet = self.get_object(), validated(_SheetSerializer, request.query_params)["sheet"]
+        return csv_response(f"{exports.stem(audit)}-{sheet}.csv", *exports.sheet_of(audit, sheet))
+
+
+class ProtocolReportViewSet(viewsets.GenericViewSet):
+    queryset = Protocol.objects.select_related("scanner")
+    renderer_classes = _AS_FILE
+
+    @extend_schema(
+        responses=_PDF_REPLY,
+        parameters=[OpenApiParameter("audit", int, description="By default the newest.")],
+    )
+    def retrieve(self, request: Request, pk: str) -> FileResponse:
+        """A protocol's exams, phantom evidence and sign-off as a PDF."""
+        protocol, chosen = (
+            self.get_object(),
+            validated(_AuditChoiceSerializer, request.query_params),
+        )
+        audit = (
+            get_object_or_404(models.Audit, pk=chosen["audit"])
+            if chosen
+            else services.newest(protocol.simulated)
+        )
+        return _pdf(
+            reports.protocol_pdf(protocol, audit),
+            f"{'simulated-' * protocol.simulated}protocol-{protocol.pk}",
+        )
+
+
+class TableImportViewSet(viewsets.ReadOnlyModelViewSet):
+    """Dose tables. One that is `waiting` needs its columns confirmed or its questions answered."""
+
+    queryset = models.TableImport.objects.all()
+    serializer_class = shapes.TableImportSerializer
+    parser_classes = (JSONParser, MultiPartParser)
+
+    @extend_schema(request={"multipart/form-data": shapes.TableFileSerializer})
+    def create(self, request: Request) -> Response:
+        file = validated(shapes.TableFileSerializer, request.data)["file"]
+        table = imports.begin(file, signed_in_user(request))
+        return Response(self.get_serializer(table).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=shapes.AnswersSerializer)
+    @action(detail=True, methods=["post"])
+    def confirm(self, request: Request, pk: str) -> Response:
+        """Read the table. Without `columns`, those that CTQA has proposed hold."""
+        table, sent = self.get_object(), validated(shapes.AnswersSerializer, request.data)
+        mapping = ColumnMap(sent["columns"] or table.columns, table.answers | sent["answers"])
+        imports.confirm(table, mapping, save_as=sent["save_as"])
+        return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"], url_path="take-back")
+    def take_back(self, request: Request, pk: str) -> Response:
+        """Remove the events that only this table has brought."""
+        imports.take_back(self.get_object())
+        return self.retrieve(request)
+
+
+class ProtocolNameViewSet(PatchableViewSet):
+    """The protocol names that audits have met, and the department's name for each."""
+
+    queryset = models.ProtocolName.objects.select_related("scanner_name__scanner", "protocol")
+    serializer_class = shapes.ProtocolNameSerializer
+    filterset_fields = ("confirmed", "protocol")
+
+    def perform_update(self, serializer: Any) -> None:
+        if "protocol" not in serializer.validated_data:
+            raise UnusableInput("Send the department's `name` for it.")
+        naming.map_protocol(serializer.instance, serializer.validated_data["protocol"]["name"])
+
+
+class ReferenceLevelViewSet(viewsets.ModelViewSet):
+    """Diagnostic reference levels."""
+
+    queryset = models.ReferenceLevel.objects.all()
+    serializer_class = shapes.ReferenceLevelSerializer
+
+
+class ExpectationViewSet(viewsets.ModelViewSet):
+    """A protocol's reference level, body region, expected range and review interval."""
+
+    queryset = models.Expectation.objects.order_by("id")
+    serializer_class = shapes.ExpectationSerializer
+    filterset_fields = ("protocol",)
+
+
+class ProposalViewSet(mixins.CreateModelMixin, viewsets.ReadOnlyModelViewSet):
+    """Sign-off. A physicist proposes; a radiologist and a technologist decide."""
+
+    queryset = signoff.proposals()
+    serializer_class = shapes.ProposalSerializer
+    filterset_fields = ("protocol",)
+
+    def perform_create(self, serializer: Any) -> None:
+        serializer.instance = signoff.propose(
+            signed_in_user(self.request), **serializer.validated_data
+        )
+
+    @extend_schema(request=shapes.DecisionSerializer)
+    @action(detail=True, methods=["post"])
+    def decide(self, request: Request, pk: str) -> Response:
+        said = validated(shapes.DecisionSerializer, request.data)
+        signoff.decide(signed_in_user(request), self.get_object(), **said)
+        return self.retrieve(request)
+
+
+class TrailViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
+    """Who did what, the newest first."""
+
+    queryset = models.TrailEntry.objects.all()
+    serializer_class = shapes.TrailSerializer
+    filterset_fields = {"username": ["exact"], "action": ["exact"], "created_at": ["gte", "lte"]}

@@ -1,0 +1,50 @@
+"""The demo's simulated department."""
+
+import datetime
+
+from django.utils import timezone
+
+from apps.audits import services
+from apps.audits.models import ProtocolVersion
+from apps.core import jobs
+from apps.doses.events import store_columns
+from apps.protocols import services as protocols
+from apps.scans import uploads
+from apps.scans.models import Upload
+
+
+def load_department() -> None:
+    """Queue it, unless it is here already."""
+    if not jobs.jobs_of(simulate_department, "").exists():
+        page = services.page_of(simulated=True)
+        jobs.enqueue(
+            simulate_department, "", title="Simulating a department", page=page, simulated=True
+        )
+
+
+def simulate_department(subject: str, progress: jobs.Progress) -> None:
+    from ml.simulation import department  # only the demo needs the simulator
+    from ml.simulation.dicom import write_series
+
+    progress(0.1, "Simulating a year of exams")
+    today = timezone.localdate()
+    for batch in department.simulate_events(department.HABITS, today):
+        store_columns(batch)
+    for habit in department.HABITS:
+        if habit.has_ladder:
+            scanner = protocols.scanner_named(habit.scanner, simulated=True)
+            protocol = protocols.protocol_named(habit.protocol, scanner)
+            # Nobody signs for simulated data, so these carry no name.
+            protocol.task_confirmed_at = timezone.now()
+            protocol.save(update_fields=["task_confirmed_at"])
+            if habit.before_new_version_mgy:
+                ago = datetime.timedelta(department.DAYS - 1 - department.NEW_VERSION_DAY)
+                ProtocolVersion.objects.get_or_create(
+                    protocol=protocol, number=2, defaults={"starts_on": today - ago}
+                )
+    progress(0.3, "Simulating phantom scans")
+    upload = Upload.objects.create(finished_at=timezone.now())
+    for number, volume in enumerate(department.simulate_ladders(department.HABITS)):
+        write_series(volume, upload.folder / str(number))
+    uploads.import_upload(str(upload.pk), progress)
+    upload.delete()  # nobody uploaded it

@@ -1,0 +1,126 @@
+import datetime
+from typing import Any
+
+from django import forms
+from django.utils import timezone
+
+from apps.audits import signoff
+from apps.audits.models import Expectation, Proposal, ReferenceLevel
+from apps.detectability.models import Curve
+from apps.protocols.models import Scanner
+from ml.formats.column_map import FIELDS, ColumnMap, event_number
+
+ANSWER = "answer-"  # starts the names of the fields that answer a table's questions
+
+
+def _day() -> forms.DateInput:
+    return forms.DateInput(attrs={"type": "date"}, format="%Y-%m-%d")
+
+
+class PeriodForm(forms.Form):
+    simulated = forms.BooleanField(required=False, widget=forms.HiddenInput)
+    start = forms.DateField(label="From", required=False, widget=_day())
+    end = forms.DateField(label="To", required=False, widget=_day())
+
+
+class TableForm(forms.Form):
+    file = forms.FileField(label="CSV or XLSX file")
+
+
+class MappingForm(forms.Form):
+    save_as = forms.CharField(
+        label="Remember for tables with these headers, as",
+        max_length=100,
+        required=False,
+        widget=forms.TextInput(attrs={"placeholder": "DoseWatch export"}),
+    )
+
+    def __init__(self, data: Any, header: list[str], present: ColumnMap) -> None:
+        super().__init__(data, initial=present.columns)
+        self.present = present
+        offered = dict.fromkeys(cell for cell in header if cell and event_number(cell) <= 1)
+        for name, (label, _) in FIELDS.items():
+            choices = [("", "–"), *((cell, cell) for cell in offered)]
+            self.fields[name] = forms.ChoiceField(label=label, choices=choices, required=False)
+
+    @property
+    def mapping(self) -> ColumnMap:
+        if not self.is_valid():
+            return self.present
+        columns = {name: cell for name in FIELDS if (cell := self.cleaned_data[name])}
+        given = {
+            k.removeprefix(ANSWER): v for k, v in self.data.items() if k.startswith(ANSWER) and v
+        }
+        return ColumnMap(columns, given)
+
+
+class LevelForm(forms.ModelForm):
+    class Meta:
+        model = ReferenceLevel
+        fields = (
+            "examination",
+            "indication",
+            "ctdivol_mgy",
+            "dlp_mgy_cm",
+            "ctdi_phantom_cm",
+            "source",
+        )
+
+
+class ExpectationForm(forms.ModelForm):
+    class Meta:
+        model = Expectation
+        fields = (
+            "level",
+            "region",
+            "reconstruction",
+            "ctdi_phantom_cm",
+            "low_mgy",
+            "high_mgy",
+            "review_months",
+        )
+
+    def __init__(self, *args: Any, curves: list[Curve], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        known = {self.instance.reconstruction, *map(signoff.reconstruction_of, curves)} - {""}
+        self.fields["reconstruction"] = forms.ChoiceField(
+            label="Reconstruction in use",
+            choices=[("", "---------"), *((name, name) for name in sorted(known))],
+            required=False,
+            help_text="Until a signed-off version says.",
+        )
+
+
+class ProposalForm(forms.ModelForm):
+    class Meta:
+        model = Proposal
+        fields = ("curve", "ctdivol_mgy", "starts_on", "note")
+        widgets = {"starts_on": _day(), "note": forms.TextInput}
+
+    def __init__(self, data: Any, curves: list[Curve]) -> None:
+        usable = [curve for curve in curves if curve.optimum.recommended_mgy]
+        initial: dict[str, Any] = {"starts_on": timezone.localdate() + datetime.timedelta(days=1)}
+        if len(usable) == 1:
+            initial |= {
+                "curve": usable[0],
+                "ctdivol_mgy": round(usable[0].optimum.recommended_mgy or 0, 2),
+            }
+        super().__init__(data, initial=initial)
+        self.has_evidence = bool(usable)
+        self.fields["curve"] = _CurveField(
+            Curve.objects.filter(pk__in=[c.pk for c in usable]), label="Evidence"
+        )
+
+
+class _CurveField(forms.ModelChoiceField):
+    def label_from_instance(self, obj: Any) -> str:
+        return f"{obj}: {obj.optimum.recommended_mgy:.2f} mGy"
+
+
+class DecisionForm(forms.Form):
+    decision = forms.ChoiceField(choices=(("approve", "Approve"), ("reject", "Reject")))
+    comment = forms.CharField(max_length=2000, required=False)
+
+
+class ScannerForm(forms.Form):
+    scanner = forms.ModelChoiceField(Scanner.objects.all())

@@ -1,0 +1,139 @@
+"""What the database holds, in the shapes that ml.audit takes."""
+
+from collections import defaultdict
+from functools import cache
+
+import pandas as pd
+from django.db import connection
+from pandas.api.types import union_categoricals
+
+from apps.audits import naming, signoff
+from apps.audits.models import Expectation, ReferenceLevel
+from apps.audits.software import History
+from apps.detectability.recommendations import current_curves
+from apps.doses.models import Event, Exam
+from apps.protocols.models import Protocol
+from apps.scans.models import Kind, Series
+from ml.audit import exams as survey
+from ml.audit.inputs import Need, Subject, Version
+from ml.audit.reference import Level
+from ml.dose.by_size import Setting
+
+_COLUMNS = ("study_uid", *survey.TEXT_COLUMNS, *survey.NUMBER_COLUMNS)
+_ROWS_AT_ONCE = 50_000
+
+
+def _frame(rows: list) -> pd.DataFrame:
+    kinds = dict.fromkeys(survey.TEXT_COLUMNS, "category") | dict.fromkeys(
+        survey.NUMBER_COLUMNS, float
+    )
+    return pd.DataFrame(rows, columns=_COLUMNS, dtype=object).astype(kinds)
+
+
+def _events(simulated: bool) -> pd.DataFrame:
+    """Read in parts, since a million rows of Python objects would take a gigabyte."""
+    phantoms = Series.objects.filter(kind=Kind.PHANTOM).values("study_uid")
+    events = Event.objects.filter(simulated=simulated, not_patient=False).exclude(
+        study_uid__in=phantoms
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(*events.order_by().values_list(*_COLUMNS).query.sql_with_params())
+        parts = [_frame(rows) for rows in iter(lambda: cursor.fetchmany(_ROWS_AT_ONCE), [])]
+    if not parts:
+        return _frame([])
+    texts = {n: union_categoricals([part.pop(n) for part in parts]) for n in survey.TEXT_COLUMNS}
+    return pd.concat(parts, ignore_index=True).assign(**texts)
+
+
+def gather_exams(simulated: bool) -> tuple[pd.DataFrame, int]:
+    """Every patient exam with its `protocol_id`, and how many more were left out by their name."""
+    events = _events(simulated)
+    imaged = Exam.objects.filter(simulated=simulated, estimate__setting__isnull=False)
+    imaged = imaged.exclude(parts__series__kind=Kind.PHANTOM)
+    facts = ("key", "acquired_on", "protocol__scanner__header_name", "protocol__header_name")
+    settings = {
+        row[:4]: Setting._make(row[4])
+        for row in imaged.values_list(*facts, "estimate__setting")
+        if row[4]
+    }
+    reported = set(events.study_uid[events.study_uid.isin([row[0] for row in settings])])
+    ages = dict(imaged.values_list("key", "parts__series__header_fields__patient_age_years"))
+    # Images without a dose report are an exam too, though one without a DLP.
+    alone = [
+        (
+            *row,
+            "",
+            "",
+            s.ctdivol_mgy,
+            None,
+            s.ctdi_phantom_cm,
+            s.kvp,
+            None,
+            s.wed_cm,
+            None,
+            ages[row[0]],
+        )
+        for row, s in settings.items()
+        if row[0] not in reported
+    ]
+    if alone:
+        events = pd.concat([events, _frame(alone)], ignore_index=True)
+    exams = survey.collapse(events, {row[0]: s.wed_cm for row, s in settings.items()})
+    groups = exams.groupby(["scanner", "protocol"], observed=True)
+    counts = groups.size().to_dict()
+    known = naming.note_names(counts, simulated=simulated)
+    ids = pd.DataFrame(
+        [(known[key].scanner_name.scanner_id, known[key].protocol_id or 0) for key in counts],
+        columns=("scanner_id", "protocol_id"),
+    ).iloc[groups.ngroup()]
+    exams = survey.without_twins(exams.assign(**{name: ids[name].to_numpy() for name in ids}))
+    return exams[exams.protocol_id > 0], int((exams.protocol_id == 0).sum())
+
+
+def gather_subjects(simulated: bool) -> tuple[dict[int, Subject], dict[int, str]]:
+    """What is known of each protocol, and why its review is due if it is."""
+    history = cache(History)
+    needs = defaultdict(list)
+    for curve in (
+        current_curves().filter(analysis__protocol__scanner__simulated=simulated).defer("record")
+    ):
+        if wed_cm := (facts := curve.summary)["wed_cm"]:
+            need = Need(
+                curve=curve.pk,
+                wed_cm=wed_cm,
+                kvp=facts["kvp"],
+                ctdi_phantom_cm=facts["ctdi_phantom_cm"],
+                reconstruction=signoff.reconstruction_of(curve),
+                optimum=curve.optimum,
+                highest_scanned_mgy=facts["highest"]["ctdivol_mgy"],
+                doubt=signoff.doubt_about(curve, history(curve.protocol.scanner)),
+            )
+            needs[curve.protocol.pk].append(need)
+    levels = list(ReferenceLevel.objects.all())
+    protocols = Protocol.objects.filter(scanner__simulated=simulated)
+    subjects, reviews = {}, {}
+    for protocol in protocols.select_related("scanner", "expectation__level").prefetch_related(
+        "versions"
+    ):
+        stated = getattr(protocol, "expectation", None)
+        level = stated.level if stated else naming.level_by_name(protocol.name, levels)
+        expected, versions = stated or Expectation(), list(protocol.versions.all())
+        subjects[protocol.pk] = Subject(
+            protocol=protocol.pk,
+            name=protocol.name,
+            scanner=protocol.scanner_id,
+            scanner_name=protocol.scanner.name,
+            region=expected.region,
+            ctdi_phantom_cm=expected.ctdi_phantom_cm,
+            reconstruction=expected.reconstruction,
+            expected_low_mgy=expected.low_mgy,
+            expected_high_mgy=expected.high_mgy,
+            level=level and Level(**{name: getattr(level, name) for name in Level.__annotations__}),
+            level_by_name=stated is None,
+            needs=tuple(needs[protocol.pk]),
+            versions=tuple(Version(v.number, str(v.starts_on), v.reconstruction) for v in versions),
+        )
+        reviews[protocol.pk] = signoff.review_due(
+            versions[-1] if versions else None, expected.review_months
+        )
+    return subjects, reviews

@@ -1,0 +1,200 @@
+"""A dose table's way in: its columns, its open questions, and then its events."""
+
+import hashlib
+import shutil
+from datetime import timedelta
+from typing import IO, Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.audits.models import ImportStatus, SavedMapping, TableImport
+from apps.core import jobs
+from apps.core.models import Job
+from apps.core.records import fingerprint, to_json
+from apps.doses.events import store_columns
+from apps.doses.importing import follow_events
+from apps.doses.models import Event
+from apps.scans.models import Series, Upload
+from ml.formats import column_map, event_tables
+from ml.formats.column_map import ColumnMap
+from ml.formats.event_tables import Question, Tally
+from ml.formats.events import DoseEvent, from_columns
+from ml.formats.reading import Inventory
+from ml.types import UnusableInput
+
+WAITS_FOR = timedelta(days=1)
+PREVIEW_ROWS = 1000
+PREVIEW_EVENTS = 8
+_UNDONE_AT_ONCE = 20_000
+
+
+def begin(file: IO[bytes], user: User | None) -> TableImport:
+    discard_abandoned()
+    table = TableImport.objects.create(user=user)
+    table.path.parent.mkdir(parents=True, exist_ok=True)
+    with table.path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    _queue(table)
+    return table
+
+
+def take_tables(upload: Upload, inventory: Inventory, **_: Any) -> list[dict[str, str]]:
+    """Tables that came with an ordinary upload."""
+    notes = []
+    for kind, source in inventory.attachments:
+        if kind == "table":
+            with source.open() as file:
+                table = begin(file, upload.user)
+            notes.append(
+                {"text": f"{table} is read on its own page.", "page": table.get_absolute_url()}
+            )
+    return notes
+
+
+def _queue(table: TableImport) -> None:
+    jobs.enqueue(
+        import_table, table.pk, title=f"Reading {table}".capitalize(), page=table.get_absolute_url()
+    )
+
+
+def _update(table: TableImport, **values: Any) -> None:
+    TableImport.objects.filter(pk=table.pk).update(**values)
+    table.refresh_from_db()
+
+
+def header_of(table: TableImport) -> list[str]:
+    with table.path.open("rb") as file:
+        return event_tables.read_header(file)
+
+
+def _recognize(table: TableImport, header: list[str]) -> None:
+    guess = column_map.guess_columns(header)
+    saved = SavedMapping.objects.filter(layout=fingerprint(column_map.layout_key(header))).first()
+    if saved:
+        _update(table, layout=saved.name, columns=saved.columns, answers=saved.answers)
+    elif column_map.needs_no_preview(guess):
+        _update(table, layout="OpenREM" if column_map.is_openrem(guess) else "CTQA", columns=guess)
+    else:
+        _update(table, columns=guess)
+
+
+def import_table(subject: str, progress: jobs.Progress) -> None:
+    table = TableImport.objects.filter(pk=int(subject), status=ImportStatus.READING).first()
+    if table is None:
+        return
+    try:
+        header = header_of(table)
+    except UnusableInput as error:
+        _end(table, ImportStatus.REFUSED, error=str(error))
+        return
+    if not table.layout:
+        _recognize(table, header)
+    progress(0.02, "Checking dates, numbers and units")
+    try:
+        with table.path.open("rb") as file:
+            mapping, questions = event_tables.settle(file, table.mapping)
+            if questions or not table.layout:
+                _update(table, status=ImportStatus.WAITING, questions=to_json(questions))
+                return
+            tally = _store(table, file, mapping, progress)
+    except UnusableInput as error:
+        _update(table, status=ImportStatus.WAITING, error=str(error))
+        return
+    counts = {"rows": tally.rows, "left_out": tally.left_out, "problems": tally.problems}
+    if table.events:
+        _end(table, ImportStatus.DONE, answers=mapping.answers, **counts)
+    else:  # the columns are probably wrong, and the file is still here to try again
+        cause = tally.problems[0] if tally.problems else "No row has a dose."
+        _update(table, status=ImportStatus.WAITING, error=f"Nothing could be read. {cause}")
+
+
+def _store(
+    table: TableImport, file: IO[bytes], mapping: ColumnMap, progress: jobs.Progress
+) -> Tally:
+    tally, events, size = Tally(), 0, table.path.stat().st_size
+    with_images, touched = set(Series.objects.values_list("study_uid", flat=True)), set()
+    secret = hashlib.sha256(f"exam keys {settings.SECRET_KEY}".encode()).digest()
+    new = 0
+    try:
+        for batch in event_tables.read_batches(file, mapping, tally, secret=secret):
+            events += len(batch["event_uid"])
+            new += store_columns(batch, table.pk)
+            touched |= with_images.intersection(batch["study_uid"])
+            progress(file.tell() / size, f"{tally.rows:,} rows read")
+    finally:  # what was stored before an error stays, and can be taken back
+        _update(table, events=events, new_events=new)
+    follow_events(touched, table.get_absolute_url())
+    return tally
+
+
+def _end(table: TableImport, status: str, **values: Any) -> None:
+    _update(table, status=status, questions=[], **values)
+    table.path.unlink(missing_ok=True)
+
+
+def preview(
+    table: TableImport, mapping: ColumnMap
+) -> tuple[list[Question], list[DoseEvent], list[str]]:
+    """What is still open, or else the first events and problems under this mapping."""
+    event_tables.check_answers(mapping)
+    with table.path.open("rb") as file:
+        mapping, questions = event_tables.settle(file, mapping, most_rows=PREVIEW_ROWS)
+        if questions:
+            return questions, [], []
+        tally = Tally()
+        batches = event_tables.read_batches(file, mapping, tally, most_rows=PREVIEW_ROWS // 10)
+        events = [event for batch in batches for event in from_columns(batch)]
+    return [], events[:PREVIEW_EVENTS], tally.problems[:PREVIEW_EVENTS]
+
+
+def confirm(table: TableImport, mapping: ColumnMap, *, save_as: str = "") -> None:
+    if table.status != ImportStatus.WAITING:
+        raise UnusableInput("This table is not waiting for an answer.")
+    event_tables.check_answers(mapping)
+    header = header_of(table)
+    column_map.locate(mapping.columns, header)
+    with transaction.atomic():
+        if save_as:
+            SavedMapping.objects.update_or_create(
+                layout=fingerprint(column_map.layout_key(header)),
+                defaults={"name": save_as, **to_json(mapping)},
+            )
+        layout = save_as or table.layout or "Chosen by hand"
+        _update(table, status=ImportStatus.READING, layout=layout, error="", **to_json(mapping))
+        _queue(table)
+
+
+@transaction.atomic
+def take_back(table: TableImport) -> None:
+    """Remove the events that this table alone has brought, as after a wrong answer."""
+    page = table.get_absolute_url()
+    if any(job.unfinished for job in jobs.open_on([page])):
+        raise UnusableInput("Wait until the table has been read.")
+    Job.objects.filter(page=page, status="failed").delete()
+    _end(table, ImportStatus.READING)
+    jobs.enqueue(remove_events, table.pk, title=f"Taking back {table}".capitalize(), page=page)
+
+
+def remove_events(subject: str, progress: jobs.Progress) -> None:
+    table = TableImport.objects.get(pk=int(subject))
+    own = Event.objects.filter(origin=table.pk)
+    with_images = own.filter(study_uid__in=Series.objects.values("study_uid"))
+    touched = set(with_images.values_list("study_uid", flat=True))
+    while Event.objects.filter(pk__in=own.values("pk")[:_UNDONE_AT_ONCE]).delete()[0]:
+        progress(0.5, "Removing events")
+    follow_events(touched, table.get_absolute_url())
+    _end(table, ImportStatus.UNDONE, error="")
+
+
+def discard_abandoned() -> None:
+    old = TableImport.objects.filter(created_at__lt=timezone.now() - WAITS_FOR)
+    for table in old.filter(status__in=(ImportStatus.WAITING, ImportStatus.READING)):
+        if not any(job.unfinished for job in jobs.open_on([table.get_absolute_url()])):
+            _end(
+                table,
+                ImportStatus.REFUSED,
+                error="It waited a day and was deleted. Upload it again.",
+            )

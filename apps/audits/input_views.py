@@ -1,0 +1,134 @@
+"""The pages for what goes into an audit: tables, names and reference levels."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.views import signed_in_user
+from apps.audits import forms, imports, naming, services
+from apps.audits.models import (
+    ImportStatus,
+    ProtocolName,
+    ReferenceLevel,
+    SavedMapping,
+    ScannerName,
+    TableImport,
+)
+from apps.core import jobs
+from apps.core.records import from_json
+from apps.core.views import cleaned, page_of, refusal_as_message
+from apps.protocols.models import Protocol, Scanner
+from ml.formats.column_map import FIELDS
+from ml.formats.event_tables import Question, choices_for
+from ml.types import UnusableInput
+
+_NAME_LENGTH = 300
+
+
+def import_list(request: HttpRequest) -> HttpResponse:
+    form = forms.TableForm(*(request.POST, request.FILES) if request.method == "POST" else ())
+    if form.is_valid():
+        return redirect(imports.begin(form.cleaned_data["file"], signed_in_user(request)))
+    page = page_of(request, TableImport.objects.select_related("user"), rows_per_page=20)
+    context = {"form": form, "page": page, "mappings": SavedMapping.objects.all()}
+    return render(request, "audits/imports.html", context)
+
+
+def import_page(request: HttpRequest, pk: int) -> HttpResponse:
+    table = get_object_or_404(TableImport, pk=pk)
+    context: dict[str, Any] = {"table": table, "jobs": jobs.open_on([table.get_absolute_url()])}
+    context["columns"] = [
+        (label, table.columns[name], table.answers.get(name, ""))
+        for name, (label, _) in FIELDS.items()
+        if name in table.columns
+    ]
+    if table.status != ImportStatus.WAITING:
+        return render(request, "audits/import.html", context)
+    form = forms.MappingForm(request.POST or None, imports.header_of(table), table.mapping)
+    mapping = form.mapping
+    context |= {"form": form, "error": "" if request.POST else table.error}
+    # Those of the whole file, of which a preview reads only the start.
+    asked = {question.key: question for question in from_json(list[Question], table.questions)}
+    try:
+        questions, context["events"], context["problems"] = imports.preview(table, mapping)
+        asked |= {question.key: question for question in questions}
+        if "import" in request.POST and form.is_valid() and not questions:
+            imports.confirm(table, mapping, save_as=form.cleaned_data["save_as"])
+            return redirect(table)
+    except UnusableInput as error:
+        context["error"] = str(error)
+    for key in mapping.answers.keys() - asked.keys():  # so that an answer stays, and can be changed
+        label = f"{FIELDS[key][0]}: unit" if key in FIELDS else key.replace("_", " ").capitalize()
+        asked[key] = Question(key, label, choices_for(key))
+    context["questions"] = [(question, mapping.answers.get(key)) for key, question in asked.items()]
+    return render(request, "audits/import.html", context)
+
+
+@require_POST
+def take_back(request: HttpRequest, pk: int) -> HttpResponse:
+    table = get_object_or_404(TableImport, pk=pk)
+    with refusal_as_message(request):
+        imports.take_back(table)
+    return redirect(table)
+
+
+@require_POST
+def forget_mapping(request: HttpRequest, pk: int) -> HttpResponse:
+    get_object_or_404(SavedMapping, pk=pk).delete()
+    return redirect("table-imports")
+
+
+def names(request: HttpRequest) -> HttpResponse:
+    rows = ProtocolName.objects.filter(exams__gt=0).select_related(
+        "scanner_name__scanner", "protocol"
+    )
+    if request.method == "POST":
+        sent = {
+            k[5:]: v
+            for k, v in request.POST.items()
+            if k[:5] == "name-" and k[5:].isdecimal() and len(k) < 20
+        }
+        with transaction.atomic():
+            for row in rows.filter(pk__in=sent):
+                row.refresh_from_db()  # an earlier row may have merged its protocol away
+                naming.map_protocol(row, str(sent[str(row.pk)]).strip()[:_NAME_LENGTH])
+        messages.success(request, "The names are saved.")
+        return redirect("raw-names")
+    for simulated in (False, True):  # an audit is what finds new names
+        services.keep_current(simulated)
+    page = page_of(request, rows)
+    suggested = naming.suggestions(page)
+    context = {
+        "page": page,
+        "jobs": jobs.open_on(map(services.page_of, (False, True))),
+        "rows": [(row, suggested.get(row.pk)) for row in page],
+        "known": Protocol.objects.order_by("name").values_list("name", flat=True).distinct(),
+        "scanner_names": ScannerName.objects.all(),
+        "scanners": Scanner.objects.all(),
+    }
+    return render(request, "audits/names.html", context)
+
+
+@require_POST
+def map_scanner(request: HttpRequest, pk: int) -> HttpResponse:
+    row, form = get_object_or_404(ScannerName, pk=pk), forms.ScannerForm(request.POST)
+    with refusal_as_message(request):
+        naming.map_scanner(row, cleaned(form)["scanner"])
+    return redirect("raw-names")
+
+
+def levels(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    level = get_object_or_404(ReferenceLevel, pk=pk) if pk else None
+    if level and "delete" in request.POST:
+        level.delete()
+        return redirect("reference-levels")
+    form = forms.LevelForm(request.POST or None, instance=level)
+    if form.is_valid():
+        messages.success(request, f"{form.save()} is saved.")
+        return redirect("reference-levels")
+    context = {"form": form, "levels": ReferenceLevel.objects.order_by("source", "examination")}
+    return render(request, "audits/levels.html", context)

@@ -1,0 +1,267 @@
+from pathlib import Path
+from typing import Any, NoReturn
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.urls import reverse
+
+from apps.core.fields import between
+from apps.core.models import Result
+from apps.detectability.models import Curve
+from apps.protocols.models import CTDI_PHANTOMS, CTDIVOL_LIMITS, Protocol, Scanner
+from ml.audit.reference import REGIONS
+from ml.formats.column_map import ColumnMap
+
+USER = settings.AUTH_USER_MODEL
+
+
+class _AppendOnly(models.QuerySet):
+    def update(self, **_: Any) -> NoReturn:
+        raise TypeError("The trail is never changed.")
+
+    def delete(self) -> NoReturn:
+        raise TypeError("The trail is never shortened.")
+
+
+class TrailEntry(Result):
+    """Who did what. It names things in words, so that it outlives them."""
+
+    username = models.CharField(max_length=150)
+    role = models.CharField(max_length=15)
+    action = models.CharField(max_length=100)
+    path = models.CharField(max_length=300)
+    refused = models.BooleanField(default=False)
+    detail = models.JSONField(default=dict)
+
+    objects = _AppendOnly.as_manager()
+
+    class Meta:
+        ordering = ("-id",)
+
+    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("The trail is never shortened.")
+
+
+class SavedMapping(models.Model):
+    """How to read every table that has these headers."""
+
+    name = models.CharField(max_length=100)
+    layout = models.CharField(max_length=64, unique=True)
+    columns = models.JSONField()
+    answers = models.JSONField()
+
+    class Meta:
+        ordering = ("name",)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ImportStatus(models.TextChoices):
+    READING = "reading"
+    WAITING = "waiting", "Needs your answer"
+    DONE = "done", "Imported"
+    REFUSED = "refused"
+    UNDONE = "undone", "Taken back"
+
+
+class TableImport(models.Model):
+    """A dose table. Its file names patients, so it is kept only until it has been read."""
+
+    user = models.ForeignKey(USER, models.PROTECT, null=True, related_name="+")
+    status = models.CharField(max_length=10, choices=ImportStatus, default=ImportStatus.READING)
+    layout = models.CharField(max_length=100, blank=True)  # "" until its columns are settled
+    columns = models.JSONField(default=dict)
+    answers = models.JSONField(default=dict)
+    questions = models.JSONField(default=list)
+    error = models.TextField(blank=True)
+    rows = models.PositiveIntegerField(default=0)
+    events = models.PositiveIntegerField(default=0)
+    new_events = models.PositiveIntegerField(default=0)
+    left_out = models.PositiveIntegerField(default=0)
+    problems = models.JSONField(default=list)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ("-id",)
+
+    def __str__(self) -> str:
+        return f"Dose table {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("table-import", args=(self.pk,))
+
+    @property
+    def path(self) -> Path:
+        return settings.UPLOADS_DIR / f"table-{self.pk}"
+
+    @property
+    def mapping(self) -> ColumnMap:
+        return ColumnMap(self.columns, self.answers)
+
+
+class ScannerName(models.Model):
+    """What dose reports or a dose system call a scanner."""
+
+    raw = models.CharField(max_length=300)
+    simulated = models.BooleanField()
+    scanner = models.ForeignKey(Scanner, models.CASCADE, related_name="+")
+
+    class Meta:
+        ordering = ("simulated", "raw")
+        constraints = (
+            models.UniqueConstraint(fields=("raw", "simulated"), name="one_raw_scanner"),
+        )
+
+    def __str__(self) -> str:
+        return self.raw
+
+
+class ProtocolName(models.Model):
+    """What one scanner calls a protocol."""
+
+    scanner_name = models.ForeignKey(ScannerName, models.CASCADE, related_name="protocol_names")
+    raw = models.CharField(max_length=300)
+    protocol = models.ForeignKey(Protocol, models.CASCADE, null=True, related_name="raw_names")
+    confirmed = models.BooleanField(default=False)
+    exams = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        ordering = ("confirmed", "-exams", "id")
+        constraints = (
+            models.UniqueConstraint(fields=("scanner_name", "raw"), name="one_raw_name"),
+        )
+
+    def __str__(self) -> str:
+        return self.raw
+
+
+class ReferenceLevel(models.Model):
+    examination = models.CharField(max_length=200)
+    indication = models.CharField(max_length=200, blank=True)
+    ctdivol_mgy = models.FloatField(
+        "CTDIvol (mGy)", null=True, blank=True, validators=CTDIVOL_LIMITS
+    )
+    dlp_mgy_cm = models.FloatField(
+        "DLP (mGy·cm)", null=True, blank=True, validators=between(1, 20_000)
+    )
+    ctdi_phantom_cm = models.PositiveSmallIntegerField(
+        "CTDI phantom", choices=CTDI_PHANTOMS, default=32
+    )
+    source = models.CharField(max_length=300)
+
+    class Meta:
+        ordering = ("examination", "id")
+
+    def __str__(self) -> str:
+        return f"{self.examination} ({self.indication})" if self.indication else self.examination
+
+    def clean(self) -> None:
+        if self.ctdivol_mgy is None and self.dlp_mgy_cm is None:
+            raise ValidationError("Enter a CTDIvol, a DLP or both.")
+
+
+class Expectation(models.Model):
+    """What a physicist has said of a protocol that its exams do not."""
+
+    protocol = models.OneToOneField(Protocol, models.CASCADE, related_name="expectation")
+    level = models.ForeignKey(
+        ReferenceLevel, models.SET_NULL, null=True, blank=True, verbose_name="reference level"
+    )
+    region = models.CharField(
+        "body region", max_length=20, blank=True, choices=[(r, r.capitalize()) for r in REGIONS]
+    )
+    ctdi_phantom_cm = models.PositiveSmallIntegerField(
+        "CTDI phantom of exams that state none", null=True, blank=True, choices=CTDI_PHANTOMS
+    )
+    reconstruction = models.CharField("reconstruction in use", max_length=500, blank=True)
+    low_mgy = models.FloatField(
+        "lowest CTDIvol (mGy)", null=True, blank=True, validators=CTDIVOL_LIMITS
+    )
+    high_mgy = models.FloatField(
+        "highest CTDIvol (mGy)", null=True, blank=True, validators=CTDIVOL_LIMITS
+    )
+    review_months = models.PositiveSmallIntegerField(
+        "months between reviews", default=12, validators=between(1, 60)
+    )
+
+    def __str__(self) -> str:
+        return f"Expectations of {self.protocol}"
+
+    def clean(self) -> None:
+        if self.low_mgy and self.high_mgy and self.low_mgy >= self.high_mgy:
+            raise ValidationError("The lowest CTDIvol must lie below the highest.")
+
+
+class Audit(Result):
+    """The real or the simulated department over one period. The two never mix."""
+
+    simulated = models.BooleanField()
+    rolling = models.BooleanField()  # of the newest twelve months, rather than of chosen dates
+    start = models.DateField()
+    end = models.DateField()
+    setup_hash = models.CharField(max_length=64)
+    data_hash = models.CharField(max_length=64)
+    method_version = models.PositiveSmallIntegerField()
+    counts = models.JSONField()
+    findings = models.JSONField()
+    rows = models.JSONField()  # a few figures for each protocol
+    spreads = models.JSONField()
+    reviews = models.JSONField()
+
+    class Meta:
+        ordering = ("-id",)
+
+    def get_absolute_url(self) -> str:
+        return reverse("audit-record", args=(self.pk,))
+
+
+class AuditedProtocol(Result):
+    audit = models.ForeignKey(Audit, models.CASCADE, related_name="protocols")
+    protocol_id = models.PositiveIntegerField()  # no key, since names can be merged later
+    record = models.JSONField()
+
+    class Meta:
+        ordering = ("id",)
+
+
+class Proposal(Result):
+    """A physicist's dose for a protocol at one size. Only a protocol's newest can be decided."""
+
+    protocol = models.ForeignKey(Protocol, models.CASCADE, related_name="proposals")
+    curve = models.ForeignKey(Curve, models.CASCADE, related_name="+")
+    ctdivol_mgy = models.FloatField("CTDIvol (mGy)", validators=CTDIVOL_LIMITS)
+    starts_on = models.DateField("to start on")
+    note = models.TextField("reason", max_length=2000, blank=True)
+    evidence = models.JSONField()
+    proposed_by = models.ForeignKey(USER, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ("-id",)
+
+
+class Decision(Result):
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="decisions")
+    user = models.ForeignKey(USER, models.PROTECT, related_name="+")
+    role = models.CharField(max_length=15)  # as it was then
+    approved = models.BooleanField()
+    comment = models.TextField(max_length=2000, blank=True)
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (models.UniqueConstraint(fields=("proposal", "role"), name="one_decision"),)
+
+
+class ProtocolVersion(Result):
+    """Numbered from 2: version 1 is whatever a protocol was before its first sign-off."""
+
+    protocol = models.ForeignKey(Protocol, models.CASCADE, related_name="versions")
+    number = models.PositiveSmallIntegerField()
+    starts_on = models.DateField()
+    reconstruction = models.CharField(max_length=500)
+    proposal = models.OneToOneField(Proposal, models.CASCADE, null=True)  # None only in the demo
+
+    class Meta:
+        ordering = ("number",)
+        constraints = (models.UniqueConstraint(fields=("protocol", "number"), name="one_version"),)

@@ -1,0 +1,175 @@
+"""PDF reports. They reach report.typ as JSON, so that no name is ever read as markup."""
+
+import html
+import json
+import math
+from importlib.resources import files
+from typing import Any
+
+from django.utils import timezone
+
+from apps.audits import charts, services, signoff, tables
+from apps.audits.models import Audit
+from apps.core.charts import Figure
+from apps.detectability.recommendations import Recommendation, current_curves
+from apps.protocols.models import Protocol
+
+Block = dict[str, Any]
+
+_METHOD = (
+    "Each exam counts once, by its acquisition of the highest DLP; its DLP is that of all its "
+    "acquisitions. Doses are medians, with the quartiles below them, of at least 20 exams. CTDIvol "
+    "for the 16 cm and the 32 cm phantom are never pooled.",
+    "The need is the lowest CTDIvol at which a model observer finds the protocol's lesion in "
+    "phantom scans, with a safety margin. It is held only against exams of the same scanner, "
+    "version, kV and CTDI phantom, within 10% of the phantom's water-equivalent diameter. It says "
+    "nothing of other sizes or other tasks, and the observer is calibrated on one published reader "
+    "study unless the site has made its own.",
+    "Collective dose is effective dose summed over the exams of the period. It ranks the findings "
+    "and is no estimate of anyone's risk.",
+)
+
+
+def _section(title: str, table: Block, widths: list[float], empty: str = "") -> list[Block]:
+    if not table["rows"]:
+        return [{"heading": title}, {"text": empty}] if empty else []
+    return [{"heading": title}, {"table": table, "widths": widths}]
+
+
+def _period(audit: Audit) -> str:
+    return f"Exams of {audit.start} to {audit.end}, audit {audit.pk} of {audit.created_at:%Y-%m-%d}"
+
+
+def department_pdf(audit: Audit) -> bytes:
+    tone, sentence = tables.headline(audit)
+    scanners = len({row["scanner"] for row in audit.rows})
+    scope = f"{audit.counts['exams']:,} exams, {len(audit.rows)} protocols, {scanners} scanners."
+    sources = sorted({row["level"]["source"] for row in audit.rows if row["level"]})
+    signed = signoff.proposals().filter(protocol__scanner__simulated=audit.simulated)
+    blocks = [
+        {"answer": sentence, "tone": tone},
+        {"text": f"{scope} {tables.left_out(audit)}"},
+        *_section("Findings", tables.findings(audit), [2.4, 2.6, 5.5, 0.9, 1.6], "None."),
+        *_section(
+            "Typical doses", tables.protocols(audit), [3.3, 1.1, 1.1, 1.4, 1.4, 1.4, 1.3, 1.3, 2.5]
+        ),
+        *_section(
+            "Before and after a new version", tables.versions(audit, audit.rows), [3, 2, 1, 1, 1]
+        ),
+        *_section("Between scanners", tables.spreads(audit), [2.4, 1.2, 1, 2.4, 2.4, 0.8]),
+        *_sign_offs(signed.exclude(protocolversion=None)),
+        *_section("Reviews due", tables.reviews(audit), [1, 2], "None."),
+        *_method([f"Reference levels: {source}." for source in sources]),
+    ]
+    return _compile("CT protocol audit", _period(audit), audit.simulated, blocks)
+
+
+def protocol_pdf(protocol: Protocol, audit: Audit | None) -> bytes:
+    record = services.record_of(audit, protocol)
+    blocks: list[Block] = []
+    if audit and record:
+        tone, sentence = tables.protocol_headline(record)
+        blocks += [
+            {"answer": sentence, "tone": tone},
+            *_section(
+                "Findings", tables.findings(audit, record), [2.4, 2.6, 5.5, 0.9, 1.6], "None."
+            ),
+            *_section("Given and needed", tables.needs(record), [2, 1.3, 1.2, 1.5, 3]),
+            {"charts": [_drawing(chart) for chart in charts.of_protocol(record, audit.simulated)]},
+            *_section("Doses by size", tables.bands(record), [2.6, 1.2, 0.9, 1.3, 1.3, 1.2, 1.6]),
+            {"text": " ".join(tables.notes(record))},
+            *_section("Before and after", tables.versions(audit, [record]), [3, 2, 1, 1, 1]),
+            *_section("Exams furthest out of range", tables.strays(record), [1.1, 5, 1, 1.3, 0.8]),
+        ]
+    else:
+        blocks.append(
+            {"answer": "No patient exams of this protocol were audited.", "tone": "warning"}
+        )
+    blocks.append({"heading": f"Phantom evidence on {timezone.localdate()}"})
+    curves = current_curves().filter(analysis__protocol=protocol)
+    for curve in curves:
+        found, facts = Recommendation(curve), curve.summary
+        task = f"Target LAUC {protocol.target_lauc:g}, observer {protocol.observer}"
+        confirmed = "confirmed" if found.task_confirmed else "not confirmed"
+        about = (
+            f"{curve}, from {len(facts['series_uids'])} series. {task}; the task is {confirmed}."
+        )
+        blocks.append({"text": " ".join((found.sentence, about, *facts["advice"]))})
+        if band := curve.result.band:
+            blocks.append({"charts": [_drawing(charts.detectability(curve, band))]})
+    blocks += [] if curves else [{"text": "No phantom has been scanned under this protocol."}]
+    blocks += [*_sign_offs(signoff.proposals().filter(protocol=protocol)), *_method([])]
+    subtitle = ". ".join((protocol.scanner.name, *([_period(audit)] if audit and record else ())))
+    return _compile(protocol.name, subtitle, protocol.simulated, blocks)
+
+
+def _sign_offs(proposals: Any) -> list[Block]:
+    table = tables.sign_offs(map(signoff.Standing, proposals))
+    return _section("Sign-off", table, [2, 3, 1.2, 1.6, 1.6, 1.9], "Nothing has been signed off.")
+
+
+def _method(more: list[str]) -> list[Block]:
+    return [{"heading": "Method and limits"}, *({"text": text} for text in (*_METHOD, *more))]
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    rough = (high - low) / 5 or 1
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step)
+    return [i * step for i in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def _drawing(chart: Figure) -> Block:
+    """A figure in fractions of its frame. Exporting it from plotly would need a browser."""
+    traces, layout = chart["data"], chart["layout"]
+    xs, ys = ([value for trace in traces for value in trace[axis]] for axis in "xy")
+    if layout["xaxis"].get("type") == "category":
+        months = sorted(set(xs))
+        place, x_span = months.index, (-0.5, len(months) - 0.5)
+        x_ticks = [(float(i), months[i]) for i in range(0, len(months), -(-len(months) // 5))]
+    else:
+        place, x_ticks = float, [(tick, f"{tick:g}") for tick in _ticks(min(xs), max(xs))]
+        x_span = x_ticks[0][0], x_ticks[-1][0]
+    y_ticks = _ticks(0 if layout["yaxis"].get("rangemode") else min(ys), max(ys))
+
+    def across(x: float) -> float:
+        return (x - x_span[0]) / (x_span[1] - x_span[0])
+
+    def down(y: float) -> float:
+        return (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0])
+
+    labels = [note for note in layout["annotations"] if note["xref"] == "x"]
+    return {
+        "title": chart["title"],
+        **{f"{axis}_title": layout[f"{axis}axis"]["title"]["text"] for axis in "xy"},
+        "x_ticks": [(across(at), text) for at, text in x_ticks],
+        "y_ticks": [(down(tick), f"{tick:g}") for tick in y_ticks],
+        "marks": [(across(note["x"]), note["text"], note["font"]["color"]) for note in labels],
+        "traces": [
+            {
+                "name": html.unescape(trace["name"]),
+                "color": trace.get("fillcolor") or trace["line"]["color"],
+                "mode": "band" if "fill" in trace else trace["mode"],
+                "points": [
+                    (across(place(x)), down(y)) for x, y in zip(trace["x"], trace["y"], strict=True)
+                ],
+            }
+            for trace in traces
+        ],
+    }
+
+
+def _compile(title: str, subtitle: str, simulated: bool, blocks: list[Block]) -> bytes:
+    import typst
+
+    footer = f"CTQA, printed {timezone.now():%Y-%m-%d %H:%M} UTC"
+    report = {
+        "title": title,
+        "subtitle": subtitle,
+        "simulated": simulated,
+        "footer": footer,
+        "blocks": blocks,
+    }
+    source = files(__package__).joinpath("report.typ").read_bytes()
+    return typst.compile(source, sys_inputs={"report": json.dumps(report)}, format="pdf")  # type: ignore[return-value]

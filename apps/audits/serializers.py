@@ -1,0 +1,162 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from rest_framework import serializers as s
+
+from apps.audits import models, signoff
+
+
+class PeriodSerializer(s.Serializer):
+    simulated = s.BooleanField(default=False)
+    start = s.DateField(required=False)
+    end = s.DateField(required=False)
+
+
+class AuditSerializer(s.ModelSerializer):
+    class Meta:
+        model = models.Audit
+        fields: tuple[str, ...] = (
+            "id",
+            "simulated",
+            "rolling",
+            "start",
+            "end",
+            "method_version",
+            "created_at",
+            "counts",
+        )
+
+
+class WholeAuditSerializer(AuditSerializer):
+    protocols = s.SerializerMethodField()
+
+    class Meta(AuditSerializer.Meta):
+        fields = (*AuditSerializer.Meta.fields, "findings", "protocols", "spreads", "reviews")
+
+    def get_protocols(self, audit: models.Audit) -> list[dict[str, Any]]:
+        return list(audit.protocols.values_list("record", flat=True))
+
+
+class AnswersSerializer(s.Serializer):
+    columns = s.DictField(child=s.CharField(), default=dict, help_text="A header for each field.")
+    answers = s.DictField(child=s.CharField(), default=dict, help_text="By the key of a question.")
+    save_as = s.CharField(max_length=100, default="", help_text="Remember this mapping.")
+
+
+class TableFileSerializer(s.Serializer):
+    file = s.FileField()
+
+
+class TableImportSerializer(s.ModelSerializer):
+    class Meta:
+        model = models.TableImport
+        fields = (
+            *("id", "status", "layout", "columns", "answers", "questions", "error", "rows"),
+            *("events", "new_events", "left_out", "problems", "created_at"),
+        )
+
+
+class ProtocolNameSerializer(s.ModelSerializer):
+    scanner = s.CharField(source="scanner_name.raw", read_only=True)
+    name = s.CharField(
+        source="protocol.name",
+        max_length=300,
+        allow_blank=True,
+        default="",
+        help_text="The department's name. Empty leaves these exams out of audits.",
+    )
+
+    class Meta:
+        model = models.ProtocolName
+        fields = ("id", "scanner", "raw", "name", "protocol", "confirmed", "exams")
+        read_only_fields = ("raw", "protocol", "confirmed", "exams")
+
+
+class _Cleaned(s.ModelSerializer):
+    """Also applies the model's own `clean`, as a form does."""
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        model = self.Meta.model
+        present = {
+            n: getattr(self.instance, n) for n in self.Meta.fields if self.instance and n != "id"
+        }
+        try:
+            model(**present | attrs).clean()
+        except ValidationError as error:
+            raise s.ValidationError(error.messages) from None
+        return attrs
+
+
+class ReferenceLevelSerializer(_Cleaned):
+    class Meta:
+        model = models.ReferenceLevel
+        fields = (
+            "id",
+            "examination",
+            "indication",
+            "ctdivol_mgy",
+            "dlp_mgy_cm",
+            "ctdi_phantom_cm",
+            "source",
+        )
+
+
+class ExpectationSerializer(_Cleaned):
+    class Meta:
+        model = models.Expectation
+        fields = (
+            "id",
+            "protocol",
+            "level",
+            "region",
+            "ctdi_phantom_cm",
+            "reconstruction",
+            "low_mgy",
+            "high_mgy",
+            "review_months",
+        )
+
+
+class DecisionSerializer(s.ModelSerializer):
+    user = s.CharField(source="user.username", read_only=True)
+    approved = s.BooleanField()
+
+    class Meta:
+        model = models.Decision
+        fields = ("user", "role", "approved", "comment", "created_at")
+        read_only_fields = ("role",)
+
+
+class ProposalSerializer(s.ModelSerializer):
+    proposed_by = s.CharField(source="proposed_by.username", read_only=True)
+    simulated = s.BooleanField(source="protocol.simulated", read_only=True)
+    decisions = DecisionSerializer(many=True, read_only=True)
+    standing = s.SerializerMethodField()
+
+    class Meta:
+        model = models.Proposal
+        fields = (
+            *("id", "protocol", "curve", "ctdivol_mgy", "starts_on", "note", "evidence"),
+            *("proposed_by", "created_at", "simulated", "decisions", "standing"),
+        )
+        read_only_fields = ("protocol", "evidence")
+
+    def get_standing(self, proposal: models.Proposal) -> dict[str, Any]:
+        """`status` is open, approved, stale, rejected or superseded."""
+        standing = signoff.Standing(proposal)
+        version = standing.version
+        return {
+            "status": standing.status,
+            "stale_reason": standing.stale_reason if standing.status == "stale" else None,
+            "waiting_for": standing.waiting_for,
+            "version": version and version.number,
+            "version_starts_on": version and str(version.starts_on),
+        }
+
+
+class TrailSerializer(s.ModelSerializer):
+    role = s.CharField()
+
+    class Meta:
+        model = models.TrailEntry
+        fields = ("id", "created_at", "username", "role", "action", "path", "refused", "detail")

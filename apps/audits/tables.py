@@ -1,0 +1,345 @@
+"""An audit's tables in words and rounded numbers, which pages and PDF reports share."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from django.urls import reverse
+
+from apps.audits.models import Audit
+from apps.audits.signoff import Standing
+from apps.core.templatetags.ctqa import UNKNOWN, interval, number
+from ml.audit.terms import FEWEST_EXAMS, TITLES
+
+Record = dict[str, Any]
+
+TOO_FEW = "Too few exams"
+_VERDICTS = {
+    "too low": ("Too little", "failed"),
+    "excess": ("More than needed", "warning"),
+    "right": ("Right", "good"),
+    "unclear": ("Unclear", ""),
+    "unknown": ("Not judged", ""),
+}
+_STATUS_TONES = {"approved": "good", "open": "running", "stale": "warning", "rejected": "failed"}
+_DOSES = {"ctdivol_mgy": 1, "dlp_mgy_cm": 0, "ssde_mgy": 1, "effective_msv": 1}  # decimals
+_DOSE_HEADS = ("#CTDIvol (mGy)", "#DLP (mGy·cm)", "#SSDE (mGy)", "#Effective dose (mSv)")
+
+
+class Cell(NamedTuple):
+    text: str
+    note: str = ""  # in small print below
+    link: str = ""
+    tone: str | None = None  # makes it a tag
+
+
+def _table(heads: Iterable[str], rows: Iterable[Iterable[Cell | str]]) -> Record:
+    """A head that starts with # is that of a column of numbers."""
+    columns = [{"text": head.lstrip("#"), "number": head.startswith("#")} for head in heads]
+    return {
+        "columns": columns,
+        "rows": [
+            [
+                (cell if isinstance(cell, Cell) else Cell(cell))._asdict() | {"number": c["number"]}
+                for cell, c in zip(row, columns, strict=True)
+            ]
+            for row in rows
+        ],
+    }
+
+
+def _protocol(row: Record, audit: Audit) -> Cell:
+    if row["protocol"] is None:
+        return Cell(row["scanner_name"], "All protocols")
+    return Cell(row["name"], row["scanner_name"], f"{audit.get_absolute_url()}{row['protocol']}/")
+
+
+def _quartiles(doses: Record) -> list[Cell]:
+    return [
+        Cell(number(q["median"], digits), interval((q["low"], q["high"]), digits))
+        if (q := doses[name])["median"]
+        else Cell(UNKNOWN, "too few" if q["exams"] else "")
+        for name, digits in _DOSES.items()
+    ]
+
+
+def _phantom(doses: Record) -> str:
+    return f"{doses['ctdi_phantom_cm']} cm" if doses["ctdi_phantom_cm"] else "Not stated"
+
+
+def headline(audit: Audit) -> tuple[str, str]:
+    """A tone and a sentence."""
+    too_little, too_much = (
+        len({f["protocol"] for f in audit.findings if f["kind"] in kinds})
+        for kinds in (("under_dose",), ("excess",))
+    )
+    judged = sum(any(m["verdict"] != "unknown" for m in row["matches"]) for row in audit.rows)
+    others = sum(f["kind"] not in ("under_dose", "excess") for f in audit.findings)
+    more = f" {others} other finding{'s need' if others > 1 else ' needs'} a look." * bool(others)
+    if not audit.rows:
+        return "warning", "No patient exam lies in this period."
+    if not judged:
+        return "warning", f"No protocol can be held against phantom evidence yet.{more}"
+    gives = [f"{n} give{'s' * (n == 1)}" if n else "none gives" for n in (too_little, too_much)]
+    tone = "failed" if too_little else "warning" if audit.findings else "good"
+    return tone, (
+        f"Of {judged} protocol{'s' * (judged > 1)} with phantom evidence, {gives[0]} too little "
+        f"dose and {gives[1]} more than the task needs.{more}"
+    )
+
+
+def left_out(audit: Audit) -> str:
+    words = {
+        "outside": "outside the period",
+        "undated": "without a date",
+        "not_patients": "under test or ignored names",
+    }
+    parts = [f"{audit.counts[key]:,} {text}" for key, text in words.items() if audit.counts[key]]
+    return f"Exams left out: {', '.join(parts)}." if parts else ""
+
+
+def findings(audit: Audit, protocol: Record | None = None) -> Record:
+    def concerns(f: Record) -> bool:
+        whole_scanner = protocol and f["protocol"] is None and f["scanner"] == protocol["scanner"]
+        return bool(protocol is None or f["protocol"] == protocol["protocol"] or whole_scanner)
+
+    def saved(f: Record) -> Cell:
+        msv, dlp = f["avoidable_msv"], f["avoidable_dlp_mgy_cm"]
+        if not dlp:
+            return Cell(UNKNOWN)
+        amount = f"{abs(msv):,.0f} mSv" if msv else f"{abs(dlp):,.0f} mGy·cm"
+        return Cell(amount, "lacking" if dlp < 0 else "could be saved")
+
+    tones = {"under_dose": "failed", "excess": "warning", "above_reference": "warning"}
+    return _table(
+        ("Finding", "Where", "Evidence", "#Exams", "#Collective dose"),
+        (
+            (
+                Cell(TITLES[f["kind"]], tone=tones.get(f["kind"], "")),
+                _protocol(f, audit),
+                Cell(f["text"], f["action"]),
+                f"{f['exams']:,}",
+                saved(f),
+            )
+            for f in audit.findings
+            if concerns(f)
+        ),
+    )
+
+
+def _level(row: Record) -> Cell:
+    ratios = row["level_ratios"]
+    if not ratios:
+        return Cell(UNKNOWN)
+    name = max(ratios, key=ratios.get)
+    return Cell(f"{ratios[name]:.0%}", "by DLP" if name == "dlp_mgy_cm" else "by CTDIvol")
+
+
+def verdict(row: Record) -> Cell:
+    """The gravest of a protocol's verdicts."""
+    if row["exams"] < FEWEST_EXAMS:
+        return Cell(TOO_FEW, tone="")
+    if not row["matches"]:
+        return Cell("No phantom evidence", tone="")
+    match = min(row["matches"], key=lambda m: list(_VERDICTS).index(m["verdict"]))
+    words, tone = _VERDICTS[match["verdict"]]
+    return Cell(words, f"at {match['need']['wed_cm']:.1f} cm", tone=tone)
+
+
+def protocols(audit: Audit) -> Record:
+    return _table(
+        (
+            "Protocol",
+            "#Exams",
+            "#CTDI phantom",
+            *_DOSE_HEADS,
+            "#Of reference level",
+            "For the task",
+        ),
+        (
+            (
+                _protocol(row, audit),
+                Cell(f"{row['exams']:,}", f"version {row['version']['number']}"),
+                _phantom(row["typical"]),
+                *_quartiles(row["typical"]),
+                _level(row),
+                verdict(row),
+            )
+            for row in audit.rows
+        ),
+    )
+
+
+def spreads(audit: Audit) -> Record:
+    rows = {row["protocol"]: row for row in audit.rows}
+
+    def end(pk: int) -> Cell:
+        return Cell(number(rows[pk]["typical"]["ctdivol_mgy"]["median"]), rows[pk]["scanner_name"])
+
+    return _table(
+        ("Protocol", "#CTDI phantom", "#Scanners", "#Lowest (mGy)", "#Highest (mGy)", "#Ratio"),
+        (
+            (
+                s["name"],
+                _phantom(s),
+                str(len(pks)),
+                end(pks[0]),
+                end(pks[-1]),
+                number(s["ratio"], 2),
+            )
+            for s in audit.spreads
+            for pks in [s["protocols"]]
+        ),
+    )
+
+
+def versions(audit: Audit, rows: Iterable[Record]) -> Record:
+    return _table(
+        ("Protocol", "New version", "#Before (mGy)", "#After (mGy)", "#Change"),
+        (
+            (
+                _protocol(row, audit),
+                f"{row['version']['number']}, from {row['version']['starts_on']}",
+                Cell(number(change["before_mgy"]), f"{change['exams_before']:,} exams"),
+                Cell(number(change["after_mgy"]), f"{change['exams_after']:,} exams"),
+                Cell(f"{change['percent']:+.0f}%", "" if change["clear"] else "no clear change"),
+            )
+            for row in rows
+            if (change := row["before_after"])
+        ),
+    )
+
+
+def reviews(audit: Audit) -> Record:
+    return _table(("Protocol", "Why"), ((_protocol(r, audit), r["reason"]) for r in audit.reviews))
+
+
+def needs(record: Record) -> Record:
+    def row(match: Record) -> tuple[Cell | str, ...]:
+        need, (words, tone) = match["need"], _VERDICTS[match["verdict"]]
+        beam = f"{need['kvp']:g} kV, " if need["kvp"] else ""
+        ci = match["given_ci_mgy"]
+        return (
+            Cell(
+                f"{need['wed_cm']:.1f} cm",
+                beam + need["reconstruction"],
+                reverse("curve", args=(need["curve"],)),
+            ),
+            Cell(f"{match['exams']:,}", "sizes from weight" * match["by_weight"]),
+            Cell(number(match["given_mgy"]), interval(ci) if ci else ""),
+            number(need["optimum"]["recommended_mgy"], 2),
+            Cell(words, match["reason"], tone=tone),
+        )
+
+    heads = ("Phantom curve", "#Exams that match", "#Given (mGy)", "#Recommended (mGy)", "Verdict")
+    return _table(heads, map(row, record["matches"]))
+
+
+def bands(record: Record) -> Record:
+    typical = record["typical"] | {"label": f"Typical: {record['typical']['label']}"}
+    return _table(
+        ("Water-equivalent diameter", "#CTDI phantom", "#Exams", *_DOSE_HEADS),
+        (
+            (d["label"], _phantom(d), f"{d['exams']:,}", *_quartiles(d))
+            for d in (typical, *record["bands"])
+        ),
+    )
+
+
+def notes(record: Record) -> list[str]:
+    """What a protocol's figures rest on."""
+    level, said = record["level"], []
+    if level:
+        limits = (("CTDIvol", level["ctdivol_mgy"], "mGy"), ("DLP", level["dlp_mgy_cm"], "mGy·cm"))
+        values = ", ".join(f"{name} {value:g} {unit}" for name, value, unit in limits if value)
+        how = ", matched by name" * record["level_by_name"]
+        said.append(
+            f"Reference level “{level['examination']}”{how}: {values}. Source: {level['source']}."
+        )
+    said.append(record["level_reason"])
+    if record["size_from_weight"]:
+        said.append(f"Where only weight is known, size is taken as {record['size_from_weight']}.")
+    region = record["region"]
+    said.append(
+        f"Effective dose is DLP times the AAPM 96 factor for “{region}”."
+        if region
+        else "Effective dose needs the protocol's body region."
+    )
+    return [sentence for sentence in said if sentence]
+
+
+def strays(record: Record) -> Record:
+    events = reverse("events")
+    return _table(
+        ("Date", "Study", "#WED (cm)", "#CTDIvol (mGy)", "Side"),
+        (
+            (
+                s["date"],
+                Cell(s["study_uid"], link=f"{events}?q={s['study_uid']}"),
+                number(s["wed_cm"]),
+                number(s["ctdivol_mgy"]),
+                Cell("High", tone="warning") if s["high"] else Cell("Low", tone="failed"),
+            )
+            for s in record["out_of_range"]["furthest"]
+        ),
+    )
+
+
+def sign_offs(standings: Iterable[Standing]) -> Record:
+    def row(standing: Standing) -> tuple[Cell | str, ...]:
+        proposal, version = standing.proposal, standing.version
+        protocol, decided = proposal.protocol, {d.role: d for d in standing.decisions}
+        signatures = [
+            Cell(
+                f"{'Approved' if d.approved else 'Rejected'} by {d.user}",
+                f"{d.created_at:%Y-%m-%d} {d.comment}",
+            )
+            if (d := decided.get(role))
+            else Cell("Waiting" if role in standing.waiting_for else UNKNOWN)
+            for role in ("radiologist", "technologist")
+        ]
+        said = [version and f"Version {version.number} from {version.starts_on}."]
+        said.append(standing.status == "stale" and standing.stale_reason)
+        return (
+            Cell(
+                protocol.name, protocol.scanner.name, reverse("protocol-audit", args=(protocol.pk,))
+            ),
+            Cell(
+                f"{proposal.ctdivol_mgy:g} mGy at {proposal.curve}",
+                f"Evidence {proposal.evidence['hash'][:12]}. {proposal.note}",
+            ),
+            Cell(str(proposal.proposed_by), f"{proposal.created_at:%Y-%m-%d}"),
+            *signatures,
+            Cell(
+                standing.status.capitalize(),
+                " ".join(filter(None, said)),
+                tone=_STATUS_TONES.get(standing.status, ""),
+            ),
+        )
+
+    heads = ("Protocol", "Proposal", "Physicist", "Radiologist", "Technologist", "Status")
+    return _table(heads, map(row, standings))
+
+
+def protocol_headline(record: Record) -> tuple[str, str]:
+    """A tone and a sentence."""
+    judged = [match for match in record["matches"] if match["verdict"] != "unknown"]
+    if not judged:
+        median_mgy = record["typical"]["ctdivol_mgy"]["median"]
+        given = (
+            f"The typical CTDIvol is {median_mgy:.1f} mGy."
+            if median_mgy
+            else f"{TOO_FEW} for a typical dose."
+        )
+        return "warning", f"{given} {record['need_reason'] or record['matches'][0]['reason']}"
+    match = min(judged, key=lambda m: list(_VERDICTS).index(m["verdict"]))
+    endings = {
+        "too low": ", which is too little for the task",
+        "excess": ", which is more than the task needs",
+        "right": ", which suits the task",
+    }
+    recommended_mgy = match["need"]["optimum"]["recommended_mgy"]
+    return _VERDICTS[match["verdict"]][1] or "warning", (
+        f"At {match['need']['wed_cm']:.1f} cm, patients get {match['given_mgy']:.1f} mGy"
+        f"{endings.get(match['verdict'], '')}"
+        + (f"; {recommended_mgy:.2f} mGy is recommended." if recommended_mgy else ".")
+    )

@@ -1,0 +1,180 @@
+"""The audit's pages, and sign-off."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.views import signed_in_user
+from apps.audits import charts, forms, naming, services, signoff, tables
+from apps.audits.models import (
+    Audit,
+    Expectation,
+    Proposal,
+    ProtocolName,
+    ReferenceLevel,
+    TrailEntry,
+)
+from apps.core import jobs
+from apps.core.views import cleaned, page_of, refusal_as_message
+from apps.detectability.models import Curve
+from apps.detectability.recommendations import current_curves
+from apps.protocols.models import Protocol
+
+EARLIER_AUDITS = 30
+
+
+def department(request: HttpRequest, simulated: bool | None = None) -> HttpResponse:
+    """The newest twelve months. The demo's department shows only until there is a real one."""
+    if simulated is None:
+        simulated = services.has_doses(True) and not services.has_doses(False)
+    audit = services.keep_current(simulated)
+    return _show(request, audit, simulated, services.page_of(simulated))
+
+
+def period(request: HttpRequest, simulated: int, start: str, end: str) -> HttpResponse:
+    try:
+        audits = Audit.objects.filter(simulated=bool(simulated), start=start, end=end)
+    except ValidationError:
+        raise Http404 from None
+    return _show(request, audits.first(), bool(simulated), request.path)
+
+
+def record(request: HttpRequest, pk: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=pk)
+    return _show(request, audit, audit.simulated, "")
+
+
+def _show(request: HttpRequest, audit: Audit | None, simulated: bool, page: str) -> HttpResponse:
+    waits = jobs.open_on([page])
+    context: dict[str, Any] = {
+        "audit": audit,
+        "simulated": simulated,
+        "jobs": waits,
+        "has_other": services.has_doses(not simulated),
+        "has_doses": services.has_doses(simulated),
+    }
+    if audit:
+        earlier = Audit.objects.filter(simulated=simulated).only("start", "end", "created_at")
+        context |= {
+            "outdated": not waits and services.is_outdated(audit),
+            "headline": tables.headline(audit),
+            "left_out": tables.left_out(audit),
+            "scanners": len({row["scanner"] for row in audit.rows}),
+            "new_names": ProtocolName.objects.filter(
+                scanner_name__simulated=simulated, confirmed=False
+            ).count(),
+            "findings": tables.findings(audit),
+            "protocols": tables.protocols(audit),
+            "spreads": tables.spreads(audit),
+            "versions": tables.versions(audit, audit.rows),
+            "reviews": tables.reviews(audit),
+            "earlier": earlier.exclude(pk=audit.pk)[:EARLIER_AUDITS],
+            "form": forms.PeriodForm(
+                initial={"simulated": simulated, "start": audit.start, "end": audit.end}
+            ),
+        }
+    return render(request, "audits/department.html", context)
+
+
+@require_POST
+def request_audit(request: HttpRequest) -> HttpResponse:
+    with refusal_as_message(request):
+        return redirect(services.request_audit(**cleaned(forms.PeriodForm(request.POST))).page)
+    return redirect("audit")
+
+
+def _curves(protocol: Protocol) -> list[Curve]:
+    return list(current_curves().filter(analysis__protocol=protocol).defer("record"))
+
+
+def _expectation_form(protocol: Protocol, data: Any, curves: list[Curve]) -> forms.ExpectationForm:
+    stated = Expectation.objects.filter(protocol=protocol).first()
+    instance = stated or Expectation(
+        protocol=protocol, level=naming.level_by_name(protocol.name, ReferenceLevel.objects.all())
+    )
+    return forms.ExpectationForm(data, instance=instance, curves=curves)
+
+
+def protocol_page(request: HttpRequest, pk: int, audit_pk: int | None = None) -> HttpResponse:
+    protocol = get_object_or_404(Protocol.objects.select_related("scanner"), pk=pk)
+    if audit_pk is None:
+        audit = services.keep_current(protocol.simulated)
+    else:
+        audit = get_object_or_404(Audit, pk=audit_pk)
+    waits = [] if audit_pk else jobs.open_on([services.page_of(protocol.simulated)])
+    curves = _curves(protocol)
+    standings = [signoff.Standing(p) for p in signoff.proposals().filter(protocol=protocol)]
+    context: dict[str, Any] = {
+        "protocol": protocol,
+        "audit": audit,
+        "jobs": waits,
+        "outdated": audit and not waits and services.is_outdated(audit),
+        "sign_offs": tables.sign_offs(standings),
+        "open": next((s for s in standings[:1] if s.status == "open"), None),
+        "proposal_form": forms.ProposalForm(None, curves),
+        "expectation_form": _expectation_form(protocol, None, curves),
+    }
+    if audit and (found := services.record_of(audit, protocol)):
+        context |= {
+            "record": found,
+            "headline": tables.protocol_headline(found),
+            "findings": tables.findings(audit, found),
+            "versions": tables.versions(audit, [found]),
+            "charts": charts.of_protocol(found, audit.simulated),
+            **{
+                t.__name__: t(found)
+                for t in (tables.needs, tables.bands, tables.strays, tables.notes)
+            },
+        }
+    return render(request, "audits/protocol.html", context)
+
+
+@require_POST
+def expect(request: HttpRequest, pk: int) -> HttpResponse:
+    protocol = get_object_or_404(Protocol, pk=pk)
+    form = _expectation_form(protocol, request.POST, _curves(protocol))
+    with refusal_as_message(request):
+        cleaned(form)
+        form.save()
+    return redirect("protocol-audit", pk)
+
+
+@require_POST
+def propose(request: HttpRequest, pk: int) -> HttpResponse:
+    form = forms.ProposalForm(request.POST, _curves(get_object_or_404(Protocol, pk=pk)))
+    with refusal_as_message(request):
+        signoff.propose(signed_in_user(request), **cleaned(form))
+        messages.success(request, "Proposed. A radiologist and a technologist can now approve it.")
+    return redirect("protocol-audit", pk)
+
+
+@require_POST
+def decide(request: HttpRequest, pk: int) -> HttpResponse:
+    proposal = get_object_or_404(Proposal, pk=pk)
+    with refusal_as_message(request):
+        said = cleaned(forms.DecisionForm(request.POST))
+        approved = said["decision"] == "approve"
+        signoff.decide(
+            signed_in_user(request), proposal, approved=approved, comment=said["comment"]
+        )
+        messages.success(request, "Your decision is recorded.")
+    return redirect("protocol-audit", proposal.protocol_id)
+
+
+def sign_offs(request: HttpRequest) -> HttpResponse:
+    page = page_of(request, signoff.proposals(), rows_per_page=20)
+    standings = [signoff.Standing(proposal) for proposal in page]
+    mine = sum(signed_in_user(request).role in standing.waiting_for for standing in standings)
+    context = {"page": page, "table": tables.sign_offs(standings), "mine": mine}
+    return render(request, "audits/sign_offs.html", context)
+
+
+def trail(request: HttpRequest) -> HttpResponse:
+    entries = TrailEntry.objects.all()
+    if name := request.GET.get("q", "").strip():
+        entries = entries.filter(username__iexact=name) | entries.filter(path__contains=name)
+    return render(request, "audits/trail.html", {"page": page_of(request, entries)})

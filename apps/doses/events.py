@@ -1,0 +1,74 @@
+"""Keeping each irradiation event once, at the pace of a department's whole history."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import MISSING, fields
+from itertools import repeat
+from typing import Any
+
+from django.db import connection, transaction
+
+from apps.doses.models import Event
+from ml.formats.events import Columns, DoseEvent, from_columns, merge_events, to_columns
+
+_TABLE = Event._meta.db_table
+_DEFAULTS = {f.name: None if f.default is MISSING else f.default for f in fields(DoseEvent)}
+_LISTS = ("tube_kvp", "tube_current_ma")
+_BATCH = 5000  # events to a transaction, so that no other writer waits long
+
+
+def store_events(events: Sequence[DoseEvent]) -> int:
+    """Returns how many are new."""
+    starts = range(0, len(events), _BATCH)
+    return sum(store_columns(to_columns(events[at : at + _BATCH])) for at in starts)
+
+
+@transaction.atomic
+def store_columns(columns: Columns, origin: int | None = None) -> int:
+    """Add the new events, merge the known, and return how many are new.
+
+    Plain SQL, because building a model instance for each row takes five times as long.
+    """
+    with connection.cursor() as cursor:
+        cursor.executemany(*_insert(columns, origin))
+        new = cursor.rowcount
+        if new < len(columns["event_uid"]):
+            _merge(cursor, columns)
+    return new
+
+
+def _stored(columns: Columns, name: str) -> Iterable[Any]:
+    return map(json.dumps, columns[name]) if name in _LISTS else columns[name]
+
+
+def _insert(columns: Columns, origin: int | None) -> tuple[str, list[tuple[Any, ...]]]:
+    absent = {n: v for n, v in _DEFAULTS.items() if n not in columns and v is not None}
+    constants = {n: "[]" if n in _LISTS else v for n, v in absent.items()} | {"origin": origin}
+    names = [*columns, *constants]
+    values = [*(_stored(columns, name) for name in columns), *map(repeat, constants.values())]
+    marks = ", ".join(["%s"] * len(names))
+    sql = f"INSERT INTO {_TABLE} ({', '.join(names)}) VALUES ({marks}) ON CONFLICT DO NOTHING"
+    return sql, list(zip(*values, strict=False))
+
+
+def _merge(cursor: Any, columns: Columns) -> None:
+    each = "json_each(%s)" if connection.vendor == "sqlite" else "json_array_elements_text(%s)"
+    cursor.execute(
+        f"SELECT {', '.join(columns)} FROM {_TABLE} WHERE event_uid IN (SELECT value FROM {each})",
+        [json.dumps(columns["event_uid"])],
+    )
+    same = set(cursor.fetchall())
+    rows = zip(*(_stored(columns, name) for name in columns), strict=True)
+    differing = [index for index, row in enumerate(rows) if row not in same]
+    news = from_columns({name: [values[i] for i in differing] for name, values in columns.items()})
+    known = Event.objects.in_bulk({event.event_uid for event in news}, field_name="event_uid")
+    merged = {uid: row.event for uid, row in known.items()}
+    for event in news:
+        merged[event.event_uid] = merge_events(merged[event.event_uid], event)
+    changed = to_columns([event for uid, event in merged.items() if event != known[uid].event])
+    # What two sources have said of an event no longer belongs to the first alone.
+    assignments = ", ".join(f"{name} = %s" for name in changed)
+    cursor.executemany(
+        f"UPDATE {_TABLE} SET {assignments}, origin = NULL WHERE event_uid = %s",
+        list(zip(*(_stored(changed, name) for name in changed), changed["event_uid"], strict=True)),
+    )

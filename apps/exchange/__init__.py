@@ -1,0 +1,1 @@
+"""Results out by REST, webhook and DICOM, and scans in through the DICOM node."""

@@ -1,0 +1,127 @@
+"""Getting each change to each destination at least once, in order."""
+
+import base64
+import json
+import secrets
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.audits import services as audits
+from apps.core import jobs
+from apps.core.models import UNFINISHED, Queue
+from apps.exchange import identity, records, transports
+from apps.exchange.models import KINDS, Delivery, Destination, Record, Status
+from apps.exchange.sealing import seal, unseal
+from apps.exchange.transports import NotDelivered
+from ml.types import UnusableInput
+
+FIRST_WAIT = timedelta(seconds=30)
+LONGEST_WAIT = timedelta(hours=1)
+_BATCH = 200
+
+
+def renew_secret(destination: Destination) -> str:
+    """A webhook's new signing key, which cannot be shown again."""
+    secret = transports.SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+    destination.sealed_secret = seal(secret.encode())
+    destination.save(update_fields=["sealed_secret"])
+    return secret
+
+
+def dispatch() -> None:
+    """Queue what has changed, and have a worker send what is due. `ctqa serve` repeats this."""
+    destinations = list(Destination.objects.filter(enabled=True))
+    wanted = {kind for destination in destinations for kind in destination.kinds}
+    if "findings" in wanted:
+        audits.keep_current(simulated=False, pushes_wait=timedelta(days=1))
+    for kind in KINDS:
+        if kind in wanted:
+            records.refresh(kind)
+    for destination in destinations:
+        while Record.objects.filter(pk__gt=destination.after_record).exists():
+            _queue_changes(destination)
+        busy = jobs.jobs_of(deliver, destination.pk).filter(status__in=UNFINISHED).exists()
+        if not busy and _next_due(destination.pk):
+            title = f"Delivering to {destination}"
+            jobs.enqueue(
+                deliver,
+                destination.pk,
+                title=title,
+                page=reverse("deliveries"),
+                queue=Queue.DELIVERY,
+            )
+
+
+@transaction.atomic
+def _queue_changes(destination: Destination) -> None:
+    destination.refresh_from_db()
+    for record in Record.objects.filter(pk__gt=destination.after_record)[:_BATCH]:
+        destination.after_record = record.pk
+        if record.simulated or record.kind not in destination.kinds:
+            continue
+        same = destination.deliveries.filter(kind=record.kind, key=record.key)
+        same.filter(status__in=(Status.WAITING, Status.FAILED)).update(
+            status=Status.SUPERSEDED, sealed_body=""
+        )
+        if destination.is_dicom:
+            has_doses = record.data and any(organ["dose_mgy"] for organ in record.data["organs"])
+            if has_doses and identity.is_kept(record.data["study_uid"]):
+                destination.deliveries.create(kind=record.kind, key=record.key)
+        elif record.digest or same.exists():
+            body = seal(json.dumps(records.envelope(record)).encode())
+            destination.deliveries.create(kind=record.kind, key=record.key, sealed_body=body)
+    destination.save(update_fields=["after_record"])
+
+
+def _next_due(destination_id: int) -> Delivery | None:
+    """The oldest waiting delivery. While it waits, so do the others."""
+    waiting = Delivery.objects.filter(
+        destination=destination_id, destination__enabled=True, status=Status.WAITING
+    )
+    first = waiting.select_related("destination").order_by("id").first()
+    return first if first and first.due_at <= timezone.now() else None
+
+
+def deliver(subject: str, progress: jobs.Progress) -> None:
+    while delivery := _next_due(int(subject)):
+        progress(0.5, f"Sending {delivery.kind} {delivery.key}")
+        row = Delivery.objects.filter(pk=delivery.pk)
+        waiting = row.filter(status=Status.WAITING)
+        waiting.update(attempts=delivery.attempts + 1)
+        try:
+            receipt = transports.send(delivery, _body(delivery, waiting))
+        except (NotDelivered, UnusableInput) as error:
+            wait = min(FIRST_WAIT * 2 ** min(delivery.attempts, 10), LONGEST_WAIT)
+            status = Status.FAILED if getattr(error, "final", True) else Status.WAITING
+            waiting.update(status=status, receipt=str(error)[:300], due_at=timezone.now() + wait)
+        else:
+            row.update(
+                status=Status.DELIVERED,
+                receipt=receipt,
+                delivered_at=timezone.now(),
+                sealed_body="",
+            )
+
+
+def _body(delivery: Delivery, waiting: QuerySet[Delivery]) -> bytes:
+    if delivery.sealed_body:
+        return unseal(delivery.sealed_body)
+    record = Record.objects.get(kind=delivery.kind, key=delivery.key, simulated=False)
+    same = delivery.destination.deliveries.filter(kind=delivery.kind, key=delivery.key)
+    earlier = same.filter(status=Status.DELIVERED).first()
+    body = identity.patient_report(
+        (record.data or {}).get("estimate", 0),
+        instance_uid=delivery.instance_uid,
+        replaces_uid=earlier.instance_uid if earlier else "",
+    )
+    waiting.update(sealed_body=seal(body))
+    return body
+
+
+def retry_now(destination: Destination) -> None:
+    undelivered = destination.deliveries.filter(status__in=(Status.WAITING, Status.FAILED))
+    undelivered.update(status=Status.WAITING, due_at=timezone.now())

@@ -1,0 +1,83 @@
+"""Patient identity, which is kept only where an administrator has chosen DICOM delivery."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from django.db import connection, transaction
+from django.utils.crypto import salted_hmac
+
+from apps.core.records import from_json, to_json
+from apps.doses.models import Estimate
+from apps.exchange.models import Delivery, Destination, SealedReport, Site, Status, Way
+from apps.exchange.sealing import seal, unseal
+from ml.dose.scans import METHOD_VERSION
+from ml.formats.events import DoseEvent
+from ml.formats.reading import Inventory
+from ml.formats.report_identity import SourceReport, read_source_report
+from ml.types import UnusableInput
+
+
+def take_identities(inventory: Inventory, **_: Any) -> None:
+    reports = [source for kind, source in inventory.attachments if kind == "dose report"]
+    if not reports or not Site.get().keeps_identity:
+        return
+    for source in reports:
+        with suppress(UnusableInput):  # the import of its events has said why
+            if (report := read_source_report(source)) and report.instance_uid:
+                _keep(report)
+
+
+@transaction.atomic
+def _keep(report: SourceReport) -> None:
+    if Site.get().keeps_identity:
+        sealed = seal(json.dumps(to_json(report)).encode())
+        SealedReport.objects.update_or_create(
+            instance_uid=report.instance_uid,
+            defaults={"study_uid": report.study_uid, "sealed": sealed},
+        )
+
+
+@transaction.atomic
+def set_keeping(keep: bool) -> None:
+    """Switching it off erases every identity, and with that ends DICOM delivery."""
+    Site.objects.filter(pk=Site.get().pk).update(keeps_identity=keep)
+    if keep:
+        return
+    if connection.vendor == "sqlite":  # PostgreSQL reuses the space after its next vacuum
+        with connection.cursor() as cursor:
+            cursor.execute("PRAGMA secure_delete = ON")
+    SealedReport.objects.all().delete()
+    by_dicom = Destination.objects.exclude(way=Way.WEBHOOK)
+    by_dicom.update(enabled=False)
+    Delivery.objects.filter(
+        destination__in=by_dicom, status__in=(Status.WAITING, Status.FAILED)
+    ).update(status=Status.FAILED, sealed_body="", receipt="Patient identities were erased.")
+
+
+def patient_report(estimate_id: int, *, instance_uid: str, replaces_uid: str) -> bytes:
+    from ml.dose.patient_report import Maker, events_behind, write_patient_report  # a slow import
+
+    estimate = Estimate.objects.filter(pk=estimate_id).first()
+    if estimate is None:
+        raise UnusableInput("The exam was deleted.")
+    sources = [
+        from_json(SourceReport, json.loads(unseal(row.sealed)))
+        for row in SealedReport.objects.filter(study_uid=estimate.exam.study_uid)
+    ]
+    named = {
+        uid for part in estimate.exam.parts.all() for scan in part.scans for uid in scan.event_uids
+    }
+    used = events_behind(
+        estimate.result, from_json(list[DoseEvent], estimate.inputs["events"]), named
+    )
+    maker = Maker(
+        salted_hmac("serial number", "").hexdigest()[:16], f"dose method {METHOD_VERSION}"
+    )
+    return write_patient_report(
+        estimate.result, sources, used, maker, instance_uid=instance_uid, replaces_uid=replaces_uid
+    )
+
+
+def is_kept(study_uid: str) -> bool:
+    return SealedReport.objects.filter(study_uid=study_uid).exists()

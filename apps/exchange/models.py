@@ -1,0 +1,179 @@
+import uuid
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.core.fields import between
+from apps.scans.models import Upload
+
+KINDS = ("protocols", "curves", "recommendations", "organ-doses", "findings")
+OWN_AE_TITLE = "CTQA"
+_AE_TITLE = RegexValidator(r"\A[ -\[\]-~]+\Z", "Use plain ASCII without a backslash.")
+_HOST = RegexValidator(r"\A[\w.:-]+\Z", "Enter a host name or an IP address.")
+
+
+class Record(models.Model):
+    """The present state of one exported thing. A change replaces the row, so ids only rise."""
+
+    kind = models.CharField(max_length=20)
+    key = models.CharField(max_length=100)
+    digest = models.CharField(max_length=64)  # "" once the thing is withdrawn
+    simulated = models.BooleanField()
+    data = models.JSONField(null=True)
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (models.UniqueConstraint(fields=("kind", "key"), name="one_record"),)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Site(models.Model):
+    """The one row of what an administrator has switched on."""
+
+    keeps_identity = models.BooleanField(default=False)
+    node_enabled = models.BooleanField("accept scans and dose reports", default=False)
+    ae_title = models.CharField(
+        "AE title", max_length=16, default=OWN_AE_TITLE, validators=[_AE_TITLE]
+    )
+    address = models.GenericIPAddressField("listen on", protocol="IPv4", default="127.0.0.1")
+    port = models.PositiveIntegerField(default=11112, validators=between(1, 65535))
+    node_state = models.CharField(max_length=200, blank=True)  # as the node last reported it
+
+    def __str__(self) -> str:
+        return self.ae_title
+
+    @classmethod
+    def get(cls) -> "Site":
+        return cls.objects.filter(pk=1).first() or cls.objects.get_or_create(pk=1)[0]
+
+
+class Sender(models.Model):
+    ae_title = models.CharField("AE title", max_length=16, validators=[_AE_TITLE])
+    address = models.GenericIPAddressField("IP address", protocol="IPv4")
+
+    class Meta:
+        ordering = ("ae_title", "address")
+        constraints = (models.UniqueConstraint(fields=("ae_title", "address"), name="one_sender"),)
+
+    def __str__(self) -> str:
+        return f"{self.ae_title} at {self.address}"
+
+
+class Reception(models.Model):
+    """Marks an upload as the node's, so that a restart imports it and does not discard it."""
+
+    upload = models.OneToOneField(Upload, models.CASCADE, related_name="+")
+    sender = models.CharField(max_length=60)
+
+    class Meta:
+        ordering = ("-id",)
+
+    def __str__(self) -> str:
+        return f"From {self.sender}"
+
+
+class SealedReport(models.Model):
+    """A dose report's patient and study identifiers, encrypted."""
+
+    instance_uid = models.CharField(max_length=200, unique=True)
+    study_uid = models.CharField(max_length=200, db_index=True)
+    sealed = models.TextField()
+
+    def __str__(self) -> str:
+        return self.instance_uid
+
+
+class Way(models.TextChoices):
+    WEBHOOK = "webhook", "Signed webhook"
+    C_STORE = "c-store", "DICOM C-STORE"
+    STOW_RS = "stow-rs", "DICOMweb STOW-RS"
+
+
+class Destination(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    way = models.CharField(max_length=10, choices=Way)
+    enabled = models.BooleanField("deliver to it", default=False)
+    url = models.CharField("URL", max_length=500, blank=True)
+    host = models.CharField(max_length=253, blank=True, validators=[_HOST])
+    port = models.PositiveIntegerField(null=True, blank=True, validators=between(1, 65535))
+    ae_title = models.CharField("its AE title", max_length=16, blank=True, validators=[_AE_TITLE])
+    kinds = models.JSONField(default=list)
+    sealed_secret = models.TextField(blank=True)  # the signing key, or the Authorization header
+    after_record = models.PositiveBigIntegerField(default=0)  # up to which all are queued
+
+    class Meta:
+        ordering = ("name",)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("destination", args=(self.pk,))
+
+    @property
+    def is_dicom(self) -> bool:
+        return self.way != Way.WEBHOOK
+
+    @property
+    def target(self) -> str:
+        return self.url or f"{self.ae_title} at {self.host}:{self.port}"
+
+    def clean(self) -> None:
+        if self.is_dicom and self.enabled and not Site.get().keeps_identity:
+            raise ValidationError(
+                "DICOM delivery needs the patient's identity. Switch that on first."
+            )
+        if self.way == Way.C_STORE:
+            return
+        try:
+            parts = urlsplit(self.url)
+            sound = parts.hostname and parts.port != 0 and parts.username is None
+        except ValueError:
+            sound = False
+        if not (sound and self.url.isascii() and self.url.startswith(("http://", "https://"))):
+            raise ValidationError("Enter an http:// or https:// address without a password in it.")
+
+
+class Status(models.TextChoices):
+    WAITING = "waiting"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+    SUPERSEDED = "superseded"
+
+
+class Delivery(models.Model):
+    """One state of one record on its way to one destination, and the receipt for it."""
+
+    uid = models.UUIDField(default=uuid.uuid4, unique=True)  # the same in every attempt
+    destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries")
+    kind = models.CharField(max_length=20)
+    key = models.CharField(max_length=100)
+    sealed_body = models.TextField(blank=True)  # kept until delivered, so a repeat is identical
+    status = models.CharField(max_length=10, choices=Status, default=Status.WAITING)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    due_at = models.DateTimeField(default=timezone.now)
+    receipt = models.CharField(max_length=300, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    delivered_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ("-id",)
+        verbose_name_plural = "deliveries"
+        indexes = (
+            models.Index(fields=("status", "destination")),
+            models.Index(fields=("kind", "key")),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key} to {self.destination}"
+
+    @property
+    def instance_uid(self) -> str:
+        return f"2.25.{self.uid.int}"

@@ -1,0 +1,208 @@
+"""Version 1 of the export: what it holds, and keeping its records in step with the site."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import Max
+
+from apps.audits import services as audits
+from apps.audits import signoff
+from apps.core.records import fingerprint
+from apps.detectability.recommendations import Recommendation, current_curves
+from apps.doses.models import Estimate, Exam
+from apps.exchange.models import KINDS, Record, SealedReport
+from apps.protocols.models import TASK_FIELDS, Protocol
+
+VERSION = 1
+_BATCH = 200
+
+Data = dict[str, Any]
+
+
+class _Present(NamedTuple):
+    key: str
+    simulated: bool
+    digest: str
+    data: Callable[[], Data]  # called only where the digest has changed
+
+
+def _ready(key: object, simulated: bool, data: Data) -> _Present:
+    return _Present(str(key), simulated, fingerprint(data), lambda: data)
+
+
+def _pick(source: Data, names: str) -> Data:
+    """Fields are named one by one, so that no change inside CTQA alters this version."""
+    return {name: source[name] for name in names.split()}
+
+
+def _about(protocol: Protocol) -> Data:
+    return {
+        "protocol": protocol.pk,
+        "protocol_name": protocol.name,
+        "scanner_name": protocol.scanner.name,
+    }
+
+
+def _protocols() -> Iterator[_Present]:
+    approved = {
+        p.protocol_id: p for p in signoff.proposals().exclude(protocolversion=None).reverse()
+    }
+    for protocol in Protocol.objects.select_related("scanner").annotate(
+        number=Max("versions__number")
+    ):
+        data = _about(protocol) | {"scanner": protocol.scanner_id, "version": protocol.number or 1}
+        data["task"] = {name: getattr(protocol, name) for name in TASK_FIELDS}
+        data |= {"task_confirmed": protocol.task_confirmed, "sign_off": None}
+        if proposal := approved.get(protocol.pk):
+            standing = signoff.Standing(proposal)
+            data["sign_off"] = {
+                "status": standing.status,
+                "starts_on": str(proposal.protocolversion.starts_on),
+                "ctdivol_mgy": proposal.ctdivol_mgy,
+                **_pick(proposal.curve.summary, _TECHNIQUE),
+                "evidence_hash": proposal.evidence["hash"],
+                "signed_by": {"physicist": proposal.proposed_by.username}
+                | {d.role: d.user.username for d in standing.decisions},
+            }
+        yield _ready(protocol.pk, protocol.simulated, data)
+
+
+_TECHNIQUE = "wed_cm kvp kernel processing thickness_mm reconstruction ctdi_phantom_cm"
+_OPTIMUM = "status ctdivol_mgy ci_mgy recommended_mgy upper_bound"
+_POINT = "series_uid ctdivol_mgy noise_hu d_prime lauc lauc_ci"
+_EXAM = "study_uid model ctdivol_mgy ctdi_phantom_cm wed_cm ssde_mgy notes"
+_ORGAN = (
+    "organ z_range_mm regional_wed_cm regional_ctdivol_mgy dose_mgy interval_mgy lower_bound reason"
+)
+_FINDING = (
+    "kind scanner scanner_name protocol curve text action exams avoidable_msv avoidable_dlp_mgy_cm"
+)
+
+
+def _curves() -> Iterator[_Present]:
+    for curve in current_curves().defer("record"):
+        about = _about(curve.protocol)
+
+        def data(curve: Any = curve, about: Data = about) -> Data:
+            return about | {
+                **_pick(curve.summary, _TECHNIQUE),
+                "task": curve.analysis.task,
+                "method_version": curve.analysis.method_version,
+                "optimum": _pick(curve.summary["optimum"], _OPTIMUM),
+                "measurements": [_pick(point.summary, _POINT) for point in curve.points.all()],
+            }
+
+        yield _Present(str(curve.pk), curve.protocol.simulated, fingerprint(about), data)
+
+
+def _recommendations() -> Iterator[_Present]:
+    for curve in current_curves().defer("record"):
+        if (
+            found := Recommendation(curve)
+        ).recommended_mgy is not None and not found.reference_outdated:
+            names = ("recommended_mgy", "current_mgy", "saving_percent", "task_confirmed")
+            data = _about(curve.protocol) | _pick(curve.summary, _TECHNIQUE)
+            data |= {"curve": curve.pk, "task": curve.analysis.task} | {
+                n: getattr(found, n) for n in names
+            }
+            yield _ready(curve.pk, curve.protocol.simulated, data)
+
+
+def _organ_doses() -> Iterator[_Present]:
+    # A dose report's identity may come after the doses, and only then can they go out as DICOM.
+    sealed = dict(SealedReport.objects.values_list("study_uid").annotate(Max("pk")))
+    kept = dict(Record.objects.filter(kind="organ-doses").values_list("key", "digest"))
+    for pk, simulated, study_uid, estimate_id in Exam.objects.values_list(
+        "pk", "simulated", "study_uid", "estimate"
+    ):
+
+        def data(estimate_id: int = estimate_id) -> Data:
+            row = (
+                Estimate.objects.defer("slices")
+                .select_related("exam__protocol__scanner")
+                .get(pk=estimate_id)
+            )
+            return _about(row.exam.protocol) | {
+                **_pick(row.summary, _EXAM),
+                "estimate": estimate_id,
+                "study_date": row.exam.acquired_on or None,
+                "event_uids": [event["event_uid"] for event in row.inputs["events"]],
+                "organs": [_pick(organ, _ORGAN) for organ in row.summary["organs"]],
+            }
+
+        if estimate_id:
+            yield _Present(
+                str(pk), simulated, fingerprint(estimate_id, sealed.get(study_uid)), data
+            )
+        elif digest := kept.get(str(pk)):  # being estimated again, which is no withdrawal
+            yield _Present(str(pk), simulated, digest, dict)
+
+
+def _findings() -> Iterator[_Present]:
+    for audit in filter(None, map(audits.newest, (False, True))):
+        for finding in audit.findings:
+            key = "-".join(
+                str(finding[n]) for n in ("kind", "scanner", "protocol", "curve") if finding[n]
+            )
+            data = _pick(finding, _FINDING) | {"protocol_name": finding["name"] or None}
+            yield _ready(
+                key, audit.simulated, data | {"period": [str(audit.start), str(audit.end)]}
+            )
+
+
+_SOURCES = dict(
+    zip(KINDS, (_protocols, _curves, _recommendations, _organ_doses, _findings), strict=True)
+)
+
+
+def refresh(kind: str) -> None:
+    """Give a new record to whatever is new, changed or gone."""
+    known = {
+        row[0]: row[1:]
+        for row in Record.objects.filter(kind=kind).values_list("key", "id", "digest", "simulated")
+    }
+    present = {each.key: each for each in _SOURCES[kind]()}
+    changed = [
+        each for key, each in present.items() if key not in known or known[key][1] != each.digest
+    ]
+    changed += [
+        _Present(key, simulated, "", dict)
+        for key, (_, digest, simulated) in known.items()
+        if digest and key not in present
+    ]
+    for start in range(0, len(changed), _BATCH):
+        batch = [(each, each.data() or None) for each in changed[start : start + _BATCH]]
+        with transaction.atomic():
+            rows = Record.objects.filter(kind=kind, key__in=[each.key for each, _ in batch])
+            now = dict(rows.values_list("key", "id"))
+            # What another process has written meanwhile is at least as new.
+            batch = [
+                (e, data) for e, data in batch if now.get(e.key) == known.get(e.key, (None,))[0]
+            ]
+            rows.filter(key__in=[each.key for each, _ in batch]).delete()
+            Record.objects.bulk_create(
+                Record(kind=kind, key=e.key, digest=e.digest, simulated=e.simulated, data=data)
+                for e, data in batch
+            )
+
+
+def envelope(record: Record) -> Data:
+    """A record as REST and webhooks both give it."""
+    return {
+        "version": VERSION,
+        "kind": record.kind,
+        "id": record.key,
+        "sequence": record.pk,
+        "updated_at": record.updated_at.isoformat().replace("+00:00", "Z"),
+        "simulated": record.simulated,
+        "withdrawn": not record.digest,
+        "data": record.data,
+    }
+
+
+def newest_sequence() -> int:
+    """Whatever changes from now on gets a higher one."""
+    for kind in KINDS:
+        refresh(kind)
+    return Record.objects.aggregate(Max("pk"))["pk__max"] or 0

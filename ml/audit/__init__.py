@@ -1,0 +1,1 @@
+"""What a department's patients received, held against what its phantom scans say they need."""

@@ -1,0 +1,46 @@
+"""What an audit is told about a protocol, besides its exams."""
+
+from dataclasses import dataclass
+
+from ml.audit.reference import Level
+from ml.optimum.recommendation import Optimum
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    """What one phantom curve says that the task needs."""
+
+    curve: int
+    wed_cm: float
+    kvp: float | None
+    ctdi_phantom_cm: int | None
+    reconstruction: str  # kernel, processing and thickness in words
+    optimum: Optimum
+    highest_scanned_mgy: float | None
+    doubt: str = ""  # why no conclusion may rest on it
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    starts_on: str  # ISO date
+    reconstruction: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A protocol on one scanner."""
+
+    protocol: int
+    name: str  # the department's, which it shares with its like on other scanners
+    scanner: int
+    scanner_name: str
+    region: str = ""
+    ctdi_phantom_cm: int | None = None  # for exams that state none
+    reconstruction: str = ""  # as a physicist has stated it, for a version that does not
+    expected_low_mgy: float | None = None
+    expected_high_mgy: float | None = None
+    level: Level | None = None
+    level_by_name: bool = False  # no physicist has chosen it
+    needs: tuple[Need, ...] = ()
+    versions: tuple[Version, ...] = ()  # the oldest first; before it lies version 1

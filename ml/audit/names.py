@@ -1,0 +1,82 @@
+"""What protocol names say, and which of them probably mean the same."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import lru_cache
+
+from ml.formats.header import HEAD_WORDS
+
+_TEST = re.compile(
+    r"phantom|catphan|physics|warm.?up|calibrat|constancy|topogram|^scout|surview|locali[sz]er|"
+    r"(?<![a-z])(qa|qc|test)(?![a-z])",
+    re.IGNORECASE,
+)
+_CHILD = re.compile(r"(?<![a-z])pa?ed(s|i[a-z]*|(?![a-z]))|child|infant|baby", re.IGNORECASE)
+_SYNONYMS = {
+    "thorax": "chest",
+    "brain": "head",
+    "abd": "abdomen",
+    "abdo": "abdomen",
+    "abdominal": "abdomen",
+    "pel": "pelvis",
+    "pelv": "pelvis",
+    "cap": "chest abdomen pelvis",
+    "tap": "chest abdomen pelvis",
+    "kub": "kidneys ureters bladder",
+    "cspine": "cervical spine",
+    "c": "contrast",
+    "wo": "without",
+    "w": "with",
+}
+_FILLERS = {"ct", "routine", "adult", "standard", "std", "protocol", "and", "new"}
+
+
+def is_test(name: str) -> bool:
+    """Whether exams of this name are no diagnostic scans of patients."""
+    return bool(_TEST.search(name))
+
+
+def is_for_children(name: str) -> bool:
+    return bool(_CHILD.search(name))
+
+
+@lru_cache(maxsize=20_000)
+def words_of(name: str) -> frozenset[str]:
+    """A name without its number in the scanner's list, its word order and its abbreviations."""
+    text = re.sub(r"^\W*\d+([._]\d+)*[\s._)-]+", "", name)
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).casefold()
+    text = re.sub(r"\bc[ -]spine", "cspine", text).replace("w/o", "wo")
+    text = re.sub(r"(?<=\bc)-|-(?=c\b)", " without ", text)
+    words = (_SYNONYMS.get(word, word).split() for word in re.findall(r"[^\W_]+", text))
+    return frozenset(word for group in words for word in group) - _FILLERS
+
+
+def suggest(raw: str, known: Iterable[str]) -> str | None:
+    """The first known name with the same words, give or take a slip of the pen.
+
+    One more word, such as "low dose" or "child", makes another protocol.
+    """
+    own = words_of(raw)
+    alike = [name for name in known if own and len(words_of(name)) == len(own)]
+    exact = next((name for name in alike if words_of(name) == own), None)
+    return exact or next((name for name in alike if _is_slip(own, words_of(name))), None)
+
+
+def _is_slip(a: frozenset[str], b: frozenset[str]) -> bool:
+    if len(a - b) != 1:
+        return False
+    (one,), (other,) = a - b, b - a
+    same_start = one[:2] == other[:2]  # "unenhanced" is no slip for "enhanced"
+    return same_start and one.isalpha() and bool(get_close_matches(one, [other], cutoff=0.85))
+
+
+def region_of(name: str) -> str:
+    """The body region of the effective-dose factors that a name points to, or ""."""
+    words = " ".join(words_of(name))
+    head, neck = HEAD_WORDS.search(words), re.search(r"neck|cervical", words)
+    chest = re.search(r"chest|thorac|lung|ctpa|pulmon|heart|cardiac|hrct", words)
+    belly = re.search(r"abdom|pelvi|liver|kidney|renal|urogra|colon|pancrea|lumbar", words)
+    if chest or belly:
+        return "trunk" if chest and belly else "chest" if chest else "abdomen and pelvis"
+    return "head and neck" if head and neck else "head" if head else "neck" if neck else ""

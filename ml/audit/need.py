@@ -1,0 +1,119 @@
+"""What patients received, against what the task needs at their size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ml.analysis.curves import SAME_CURVE_SIZE
+from ml.audit.inputs import Need
+from ml.audit.statistics import at_size, median_interval
+from ml.audit.terms import FEWEST_EXAMS
+from ml.optimum.recommendation import saving, shown_too_low
+from ml.types import Interval
+
+SAME_SIZE = 0.10
+WORTH_CHANGING = 0.10
+# A size from weight may be some 1.5 cm off for a whole protocol, and the need doubles in 3.5 cm.
+BY_WEIGHT_MARGIN = 1.35
+
+Verdict = Literal["too low", "excess", "right", "unclear", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match:
+    """The exams that meet one phantom curve."""
+
+    need: Need
+    verdict: Verdict = "unknown"
+    reason: str = ""
+    exams: int = 0
+    by_weight: bool = False
+    given_mgy: float | None = None  # the median, at the phantom's size
+    given_ci_mgy: Interval | None = None
+    saving_percent: float | None = None
+    # Over the matched exams; negative where they would need more.
+    avoidable_dlp_mgy_cm: float | None = None
+    avoidable_msv: float | None = None
+
+
+def match_needs(
+    exams: pd.DataFrame, curves: Sequence[Need], in_use: str
+) -> tuple[list[Match], str]:
+    """A match for each curve of the reconstruction in use, or why there is none."""
+    scanned = {need.reconstruction for need in curves}
+    if not scanned:
+        return [], "No phantom has been scanned under this protocol."
+    if not in_use and len(scanned) > 1:
+        return [], "The phantom scans have several reconstructions. Say which one patients get."
+    in_use = in_use or scanned.pop()
+    needs = sorted((n for n in curves if n.reconstruction == in_use), key=lambda n: n.wed_cm)
+    if not needs:
+        return [], f"No phantom scan has this protocol's reconstruction, {in_use}."
+    return [_match(exams, need) for need in needs], ""
+
+
+def _match(exams: pd.DataFrame, need: Need) -> Match:
+    same_beam = (exams.phantom_cm == need.ctdi_phantom_cm) & (exams.kvp.round() == need.kvp)
+    same_size = (exams.wed_cm / need.wed_cm - 1).abs() <= SAME_SIZE
+    alike = exams[same_beam & same_size & exams.ctdivol_mgy.notna()]
+    if (~alike.by_weight).sum() >= FEWEST_EXAMS:
+        alike = alike[~alike.by_weight]
+    match = Match(need=need, exams=len(alike), by_weight=bool(alike.by_weight.any()))
+    if len(alike) < FEWEST_EXAMS:
+        return replace(match, reason=_why_too_few(exams, need, len(alike), int(same_beam.sum())))
+    sizes_cm = alike.wed_cm.to_numpy()
+    low_cm, high_cm = np.quantile(sizes_cm, (0.1, 0.9))
+    if not low_cm / (1 + SAME_CURVE_SIZE) <= need.wed_cm <= high_cm * (1 + SAME_CURVE_SIZE):
+        side = "larger" if low_cm > need.wed_cm else "smaller"
+        return replace(match, reason=f"Nearly all patients are {side} than the phantom.")
+    given = at_size(alike.ctdivol_mgy.to_numpy(), sizes_cm, need.wed_cm)
+    match = replace(match, given_mgy=float(np.median(given)), given_ci_mgy=median_interval(given))
+    verdict, reason = ("unknown", need.doubt) if need.doubt else _judge(match)
+    match = replace(match, verdict=verdict, reason=reason)  # type: ignore[arg-type]
+    share = saving(match.given_mgy, need.optimum)
+    if verdict not in ("excess", "too low") or share is None:
+        return match
+    dlp, msv = (alike[name].sum(min_count=1) * share for name in ("dlp_mgy_cm", "effective_msv"))
+    return replace(
+        match,
+        saving_percent=100 * share,
+        avoidable_dlp_mgy_cm=None if np.isnan(dlp) else float(dlp),
+        avoidable_msv=None if np.isnan(msv) else float(msv),
+    )
+
+
+def _why_too_few(exams: pd.DataFrame, need: Need, matched: int, same_beam: int) -> str:
+    if len(exams) < FEWEST_EXAMS:
+        return f"Too few exams: {len(exams)} of the {FEWEST_EXAMS} needed."
+    if need.kvp is None or need.ctdi_phantom_cm is None:
+        return "The phantom scans do not state their kV or CTDI phantom."
+    if same_beam < FEWEST_EXAMS:
+        beam = f"{need.kvp:g} kV and the {need.ctdi_phantom_cm} cm CTDI phantom"
+        return f"Only {same_beam} exams state {beam}, as the phantom scans do."
+    if exams.wed_cm.notna().sum() < FEWEST_EXAMS:
+        return "Too few exams have a size. Send images, or a table with weights or diameters."
+    return (
+        f"No phantom evidence at the patients' size: {matched} exams lie within 10% of "
+        f"{need.wed_cm:.1f} cm. Scan a phantom of about {exams.wed_cm.median():.0f} cm."
+    )
+
+
+def _judge(match: Match) -> tuple[Verdict, str]:
+    assert match.given_ci_mgy is not None and match.given_mgy is not None
+    need, (low, high) = match.need, match.given_ci_mgy
+    recommended_mgy = need.optimum.recommended_mgy
+    if shown_too_low(high, need.optimum, need.highest_scanned_mgy):
+        return "too low", ""
+    if recommended_mgy is None:
+        return "unknown", "The phantom scans recommend no dose yet. Their curve says what to scan."
+    if match.given_mgy < recommended_mgy:
+        return "unclear", "The dose lies under the recommendation, but is not shown to be too low."
+    if low * (1 - WORTH_CHANGING) <= recommended_mgy:
+        return "right", ""
+    # An error in size must not talk anyone into too little dose.
+    if match.by_weight and low <= recommended_mgy * BY_WEIGHT_MARGIN:
+        return "unclear", "Sizes from weight are too rough to claim so small a saving."
+    return "excess", ""

@@ -1,0 +1,156 @@
+"""The cells of a dose table as values. Each parser raises ValueError with what is wrong."""
+
+import datetime
+import re
+from typing import Any
+
+from ml.formats.dicom import printable
+from ml.formats.events import TABLE_KEY
+from ml.formats.header import OLDEST_YEARS
+from ml.formats.table_rows import text_of
+
+DATE_ORDERS = {"dmy": "Day first", "mdy": "Month first"}
+DECIMAL_MARKS = {".": "A point", ",": "A comma"}
+
+_NOTHING = {"", "-", "–", "—", "n/a", "na", "#n/a", "nan", "none", "null", "unknown"}
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))(?:[ T,]+(.*))?")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?:[ ,]+(.*))?")
+_NAMED_MONTH = re.compile(
+    r"(?:[a-z]{3,6}day,? )?(?:(\d\d?)[-. ]+([a-z]{3,9})|([a-z]{3,9})\.? (\d\d?))[-., ]+"
+    r"(\d{4}|\d\d)(?:[ ,]+(.*))?",
+    re.IGNORECASE,
+)
+_TIME = re.compile(r"(\d\d?):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?([ap]m)?", re.IGNORECASE)
+_EXCEL_DAY_0 = datetime.datetime(1899, 12, 30)
+_NUMBERS = {
+    mark: re.compile(
+        rf"\+?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d\d?)?", re.IGNORECASE
+    )
+    for mark, other in (".,", ",.")
+}
+_UID = re.compile(rf"[0-9]+(\.[0-9]+){{2,}}|{TABLE_KEY}[\w.+-]+")
+_TYPES = {
+    "localizer": "constant angle|locali[sz]er|scout|topo|surview",
+    "spiral": "spiral|helical",
+    "sequenced": "sequen|axial",
+    "stationary": "stationary|cine|smart ?prep",
+    "free": "free",
+}
+
+
+def is_blank(cell: Any) -> bool:
+    return text_of(cell).lower() in _NOTHING
+
+
+def label(cell: Any) -> str:
+    text = printable(text_of(cell))
+    # A spreadsheet's way, and CTQA's own, of keeping a name such as =1+1 from being run.
+    return text[1:] if re.match("'[=+@-]", text) else text
+
+
+def has_year_last(cell: Any) -> bool:
+    return bool(_YEAR_LAST.fullmatch(text_of(cell)))
+
+
+def date_order_shown(cell: Any) -> str | None:
+    """Gives "dmy" or "mdy" if this date proves it, None if it could be either, else ""."""
+    match = _YEAR_LAST.fullmatch(text_of(cell))
+    if not match or int(match[1]) == int(match[2]):
+        return ""
+    return "dmy" if int(match[1]) > 12 else "mdy" if int(match[2]) > 12 else None
+
+
+def decimal_mark_shown(cell: Any) -> str | None:
+    """Gives "." or "," if this number proves it, None if it could be either, else ""."""
+    if not isinstance(cell, str) or not re.search("[.,]", cell):
+        return ""
+    fitting = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text_of(cell))]
+    return None if len(fitting) == 2 else "".join(fitting)
+
+
+def moment(cell: Any, order: str) -> tuple[str, str]:
+    """The ISO date, and the time to the minute if the cell has one."""
+    text = text_of(cell)
+    if re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", text):  # a date whose cell lost its format
+        days = datetime.timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
+        text = str(_EXCEL_DAY_0 + days)
+    month: Any
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day, rest = match[1], match[2] or match[4], match[3] or match[5], match[6]
+    elif match := _YEAR_LAST.fullmatch(text):
+        day, month = (match[2], match[1]) if order == "mdy" else (match[1], match[2])
+        year, rest = match[3], match[4]
+    elif match := _NAMED_MONTH.fullmatch(text):
+        name = (match[2] or match[3])[:3].lower()
+        month = _MONTHS.index(name) + 1 if name in _MONTHS else 0
+        day, year, rest = match[1] or match[4], match[5], match[6]
+    else:
+        raise ValueError("is empty" if is_blank(cell) else "is not a date")
+    try:
+        date = datetime.date(int(year) + 2000 * (len(year) == 2), int(month), int(day))
+    except ValueError:
+        raise ValueError("is not a date in the order of the other rows") from None
+    if not 1972 <= date.year < 2100:
+        raise ValueError("is not a date on which a CT exam took place")
+    return date.isoformat(), clock(rest)
+
+
+def clock(cell: Any) -> str:
+    """To the minute, as spreadsheets drop the seconds. Midnight is how they write no time."""
+    text = text_of(cell)
+    if not (match := _TIME.search(text)):
+        return text
+    hour = int(match[1]) % 12 + 12 * (match[3].lower() == "pm") if match[3] else int(match[1])
+    return f"{hour:02}:{match[2]}".replace("00:00", "")
+
+
+def number(cell: Any, mark: str, factor: float, limits: tuple[float, float]) -> float | None:
+    if isinstance(cell, int | float):
+        value = float(cell)
+    elif is_blank(cell):
+        return None
+    elif _NUMBERS[mark].fullmatch(text := text_of(cell)) and re.search(r"\d", text.split("e")[0]):
+        value = float(re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", "."))
+    else:
+        raise ValueError("is not a plain, positive number in the style of the other rows")
+    if value == 0:  # how exports write what they do not know
+        return None
+    if not limits[0] <= value * factor <= limits[1]:
+        raise ValueError(f"is outside {limits[0]:g} to {limits[1]:g}; check its unit")
+    return round(value * factor, 6)
+
+
+def age_years(cell: Any) -> int | None:
+    if is_blank(cell):
+        return None
+    match = re.fullmatch(r"(\d{1,3})([.,]\d+)? ?([dwmy]?)[a-z]*", text_of(cell).lower())
+    if not match:
+        raise ValueError("is not an age")
+    return min(int(match[1]) // {"d": 365, "w": 52, "m": 12}.get(match[3], 1), OLDEST_YEARS)
+
+
+def phantom_cm(cell: Any) -> int | None:
+    if is_blank(cell):
+        return None
+    text = text_of(cell).lower()
+    head, body = re.search(r"head|\b160?(?!\d)", text), re.search(r"body|\b320?(?!\d)", text)
+    if bool(head) == bool(body):
+        raise ValueError("names neither the 16 cm nor the 32 cm phantom")
+    return 16 if head else 32
+
+
+def acquisition_type(cell: Any) -> str:
+    text = text_of(cell).lower()
+    return next((kind for kind, words in _TYPES.items() if re.search(words, text)), "")
+
+
+def flag(cell: Any) -> bool:
+    return not is_blank(cell) and text_of(cell).lower() not in ("0", "0.0", "no", "n", "false")
+
+
+def uid(cell: Any) -> str:
+    text = text_of(cell)
+    if len(text) > 100 or not _UID.fullmatch(text):
+        raise ValueError("is not a DICOM UID")
+    return text

@@ -1,0 +1,196 @@
+import datetime
+import io
+import json
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ctqa_site.commands import main
+from ml.formats import cells, event_tables, table_rows
+from ml.formats.column_map import ColumnMap
+from ml.types import UnusableInput
+from tests.ml.dose_exports import OPENREM, as_csv, as_xlsx
+
+PLAIN = "Date,Scanner,Protocol,CTDIvol (mGy),DLP (mGy.cm)\n"
+
+
+def read(content, **answers):
+    content = content.encode() if isinstance(content, str) else content
+    return event_tables.read_event_table(io.BytesIO(content), ColumnMap({}, answers))
+
+
+def changed(change):
+    return [[change(cell) for cell in row] for row in OPENREM]
+
+
+def test_openrem_gives_each_event_of_each_row_and_no_identifier():
+    events, problems = read(as_csv(OPENREM))
+    found = sorted(
+        (
+            e.protocol,
+            e.ctdivol_mgy,
+            e.dlp_mgy_cm,
+            e.ctdi_phantom_cm,
+            e.kvp,
+            e.patient_weight_kg,
+            e.patient_age_years,
+        )
+        for e in events
+    )
+    assert found == [
+        ("Head", 55.5, 1088.4, 16, 120, None, 90),
+        *[("Thorax", 6.25, 212.5, 32, 100, 72.5, 61)] * 2,
+        ("Topogram", 0.14, 7.2, 32, 120, 72.5, 61),
+    ]
+    assert (len({e.event_uid for e in events}), len({e.study_uid for e in events})) == (4, 2)
+    assert not problems
+    assert "Zwolinska" not in repr(events) and "QX77" not in repr(events)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_csv(changed(lambda c: str(c).replace(".", ",") if isinstance(c, float) else c), ";"),
+        as_csv([["CT export"], [], *OPENREM[:2], [], [""] * 5, OPENREM[0], OPENREM[2]]),
+        as_csv([[cell.upper() for cell in OPENREM[0]], *OPENREM[1:]], "\t"),
+        as_csv(
+            changed(lambda c: {"2025-03-04": "04.03.2025", "2025-03-25": "25.03.2025"}.get(c, c))
+        ),
+        as_csv(
+            changed(
+                lambda c: {
+                    "2025-03-04": "3/4/25",
+                    "2025-03-25": "3/25/25",
+                    "14:02:10": "2:02 PM",
+                }.get(c, c)
+            )
+        ),
+        as_csv(changed(lambda c: {1088.4: "1,088.4", "E1 CTDIvol": "E1 CTDIvol [mGy]"}.get(c, c))),
+        as_xlsx(
+            Summary=[["Protocol", "CTDIvol", "DLP"]],
+            All_data=changed(
+                lambda c: {
+                    "2025-03-04": datetime.date(2025, 3, 4),
+                    "09:15:30": datetime.time(9, 15, 30),
+                }.get(c, c)
+            ),
+        ),
+    ],
+    ids=["decimal commas", "title", "case", "day first", "month first", "thousands", "xlsx"],
+)
+def test_a_file_as_people_save_it_gives_the_same_events(content):
+    assert read(content) == read(as_csv(OPENREM))
+
+
+def test_an_ambiguous_date_is_asked_about_unless_any_row_settles_it(monkeypatch):
+    table = PLAIN + "03/04/2025,CT,Chest,6.5,200\n" * 150
+    with pytest.raises(UnusableInput, match="day or the month first"):
+        read(table)
+    assert read(table, date_order="mdy")[0][0].study_date == "2025-03-04"
+    monkeypatch.setattr(event_tables, "BATCH_CELLS", 1)  # the proof lies in a later batch
+    settled = read(table + "25/04/2025,CT,Chest,6.5,200\n", date_order="mdy")
+    assert settled[0][0].study_date == "2025-04-03"
+    with pytest.raises(UnusableInput, match="mixes two styles"):
+        read(PLAIN + "25/04/2025,CT,Chest,6,200\n04/25/2025,CT,Chest,6,200\n")
+
+
+def test_an_ambiguous_unit_or_decimal_mark_is_asked_about():
+    table = "Date,Scanner,CTDIvol,DLP,Weight\n2025-03-04,CT,6.5,200,154\n"
+    with pytest.raises(UnusableInput, match="What is the unit of Weight"):
+        read(table)
+    assert read(table, patient_weight_kg="lb")[0][0].patient_weight_kg == pytest.approx(69.85, 1e-3)
+    with pytest.raises(UnusableInput, match="What is the unit of DLP"):
+        read("Date,Scanner,CTDIvol,DLP\n2025-03-04,CT,6.5,0.2\n")
+    with pytest.raises(UnusableInput, match="point or a comma"):
+        read(PLAIN + '2025-03-04,CT,Chest,6,"1,250"\n')
+    (event,), _ = read("Date,Scanner,CTDIvol (Gy),DLP Gy*cm,WED_mm\n2025-03-04,CT,0.0065,0.2,281\n")
+    assert (event.ctdivol_mgy, event.dlp_mgy_cm, event.wed_cm) == (6.5, 200, 28.1)
+
+
+def test_radimetrics_columns_tell_the_ctdi_phantom():
+    events, _ = read(
+        "Date Performed,Equipment,CTDIvol Body mGy,CTDIvol Head mGy,DLP Body mGy-cm\n"
+        "2025-03-04 10:00,CT,6.5,,200\n2025-03-04 11:00,CT,,48,\n"
+    )
+    assert [(e.ctdivol_mgy, e.ctdi_phantom_cm, e.dlp_mgy_cm) for e in events] == [
+        (6.5, 32, 200),
+        (48, 16, None),
+    ]
+
+
+def test_a_bad_row_is_named_and_not_quoted_and_the_others_are_read():
+    events, problems = read(
+        PLAIN + "2025-03-04,CT,Chest,Zwolinska,200\n2025-03-04,CT,Chest,6,5,200\n"
+        "2025-03-04,CT,Chest,-6,200\n2025-03-05,CT,Chest,7,210\n"
+    )
+    assert [event.ctdivol_mgy for event in events] == [7]
+    assert sorted(problem[:6] for problem in problems) == ["Line 2", "Line 3", "Line 4"]
+    assert "Zwolinska" not in str(problems)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"a,b\n1,2\n", "No column holds CTDIvol or DLP"),
+        (PLAIN.encode("utf-16"), "not UTF-8"),
+        (b"PK\x03\x04 cut", "not an XLSX"),
+        (b"\xd0\xcf\x11\xe0", "Save it as XLSX"),
+        (b"x" * 2**21, "longer than 1 MiB"),
+        (b"Date,Scanner,DLP,dlp\n", "two columns"),
+        (b"Date,Scanner,Exam ID,Total DLP\n" + b"2025-03-04,CT,7,500\n" * 2, "once for each"),
+    ],
+    ids=range(8),
+)
+def test_what_is_no_dose_table_is_refused_with_its_cause(content, cause):
+    with pytest.raises(UnusableInput, match=cause):
+        read(content)
+
+
+def test_a_workbook_that_unpacks_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(table_rows, "MAX_BYTES", 1000)
+    with pytest.raises(UnusableInput, match="unpacks"):
+        read(as_xlsx(All_data=OPENREM))
+
+
+@given(st.dates(datetime.date(2000, 1, 1), datetime.date(2060, 1, 1)))
+def test_every_spelling_of_a_date_is_that_date(date):
+    for style, order in (
+        ("%d/%m/%Y", "dmy"),
+        ("%m-%d-%y", "mdy"),
+        ("%Y%m%d", "mdy"),
+        ("%d-%b-%Y", "mdy"),
+        ("%B %d, %Y", "dmy"),
+    ):
+        assert cells.moment(date.strftime(style), order)[0] == str(date)
+
+
+@given(st.integers(1, 9_000_000))
+def test_every_spelling_of_a_number_is_that_number(cents):
+    english = f"{cents / 100:,.2f}"
+    for text, mark in ((english, "."), (english.translate(str.maketrans(",.", ".,")), ",")):
+        assert cells.decimal_mark_shown(text) == mark
+        assert cells.number(text, mark, 1, (0, 1e6)) == cents / 100
+
+
+@given(st.text(max_size=12))
+def test_no_cell_crashes_the_reader(text):
+    events, problems = read(
+        as_csv([*OPENREM, [text] * 9 + ["1", *[text] * 7]]), decimal_mark=".", date_order="dmy"
+    )
+    assert len(events) >= 4 and len(problems) <= 1
+
+
+def test_the_command_reads_workbooks_and_takes_answers(tmp_path):
+    (tmp_path / "a.xlsx").write_bytes(as_xlsx(All_data=OPENREM))
+    (tmp_path / "b.csv").write_text("Date,Suite,CTDIvol\n03/04/2025,CT,6.5\n")
+    options = ["--column", "scanner=Suite", "--answer", "date_order=dmy"]
+
+    def run(name, *more):
+        return CliRunner().invoke(main, ["events", str(tmp_path / name), "--json", *more])
+
+    assert len(json.loads(run("a.xlsx").stdout)["events"]) == 4
+    assert "--answer date_order=dmy" in run("b.csv", *options[:2]).stderr
+    assert json.loads(run("b.csv", *options).stdout)["events"][0]["study_date"] == "2025-04-03"

@@ -1,0 +1,176 @@
+import pytest
+from django.db import DatabaseError, connection, transaction
+from django.http import HttpResponse
+from django.test import Client
+from django.urls import path, resolve
+from rest_framework.decorators import api_view, authentication_classes, permission_classes
+from rest_framework.response import Response
+from rest_framework.test import APIClient
+
+from apps.accounts import roles
+from apps.accounts.models import Role, User
+from apps.audits import trail
+from apps.audits.models import TrailEntry
+from ctqa_site import urls
+from tests.site.department import person
+from tests.site.scans import listed
+from tests.site.test_accounts import every_url
+
+pytestmark = pytest.mark.django_db
+
+# Stated here by address, apart from the table that is under test.
+OWN = ("/sign-out/", "/account/password/", "/read/")
+ACCOUNT = ("/account/", "/audit/request/", "/api/audits/")
+ADMINISTRATION = ("/users/", "/audit/connections/")
+PHYSICS_ONLY = (
+    "/api/studies/1/csv/",
+    "/audit/tables/1/",
+    "/audit/trail/",
+    "/api/trail/",
+    "/audit/deliveries/",
+    "/api/deliveries/",
+)
+SIGNERS = {
+    "/audit/protocols/1/propose/": {"physicist"},
+    "/api/proposals/": {"physicist"},
+    "/audit/sign-off/1/": {"radiologist", "technologist"},
+    "/api/proposals/1/decide/": {"radiologist", "technologist"},
+}
+
+
+def may(role, url, changes):
+    physics = role in ("physicist", "administrator")
+    if role is None or url.startswith(OWN):
+        return role is not None
+    if role == "reader" or url.startswith(ADMINISTRATION):
+        return role == "administrator"
+    if not changes:
+        return physics or url not in PHYSICS_ONLY
+    if url in SIGNERS:
+        return role in SIGNERS[url]
+    at_the_scanner = url.startswith(("/api/uploads/", "/uploads/")) and (
+        url.endswith("discard/") or "api" in url
+    )
+    at_the_scanner |= url in ("/planning/", "/api/plans/", "/api/plans/1/slices/")
+    return (
+        physics
+        or url in ACCOUNT
+        or url.startswith(ACCOUNT[0])
+        or (role == "technologist" and at_the_scanner)
+    )
+
+
+def is_turned_away(response):
+    elsewhere = response.status_code == 302 and response.url.startswith(("/sign-in/?", "/read/"))
+    return elsewhere or response.status_code in (401, 403)
+
+
+@pytest.mark.parametrize("role", [None, *Role.values])
+def test_every_url_as_every_role_and_as_nobody(role):
+    pages, rest = person(role) if role else (Client(), APIClient())
+    public = ("/sign-in/", "/first-user/", "/invitation/")
+    addresses = sorted(
+        {url for url in every_url() if not url.startswith(public)},
+        key=lambda url: (url == "/sign-out/", "revoke" in url),
+    )
+    assert len(addresses) > 180
+    for url in addresses:
+        is_rest = url.startswith("/api/")
+        for method in ("get", "post", "delete") if is_rest else ("get", "post"):
+            allowed = may(role, url, method != "get")
+            if allowed and (url, method) == ("/api/schema/", "get"):
+                continue  # slow to build, and tested with REST
+            for client in (
+                (rest, pages) if is_rest and not allowed else (rest if is_rest else pages,)
+            ):
+                assert is_turned_away(getattr(client, method)(url)) != allowed, (method, url)
+
+
+def test_the_table_names_only_urls_that_exist_and_no_name_is_used_twice():
+    names = [resolve(url).view_name for url in every_url()]
+    assert {*roles.RULES, *roles.PUBLIC} <= set(names)
+    assert all(names.count(name) == 1 for name in roles.RULES)
+
+
+@api_view(["GET", "POST"])
+@authentication_classes([])
+@permission_classes([])
+def careless(request):
+    return Response()
+
+
+urlpatterns = [
+    *urls.urlpatterns,
+    path("new/", lambda _: HttpResponse()),
+    path("api/new/", careless),
+]
+
+
+@pytest.mark.urls(__name__)
+@pytest.mark.parametrize("url", ["/new/", "/api/new/"])
+def test_a_new_url_is_guarded_whatever_its_view_says(url):
+    clients = {role: person(role)[0] for role in ("reader", "viewer", "physicist")} | {
+        None: Client()
+    }
+    passed = {
+        (role, method)
+        for role, client in clients.items()
+        for method in ("get", "post")
+        if getattr(client, method)(url).status_code == 200
+    }
+    assert passed == {("viewer", "get"), ("physicist", "get"), ("physicist", "post")}
+
+
+def test_a_new_role_holds_at_once_and_readers_and_oneself_keep_theirs():
+    admin, (_, grace) = person("administrator")[0], person("viewer", "grace")
+    person("reader")
+    assert grace.get("/api/trail/").status_code == 403
+    for user in User.objects.all():
+        admin.post(f"/users/{user.pk}/role/", {"role": "physicist"})
+    assert dict(User.objects.values_list("username", "role")) == {
+        "administrator": "administrator",
+        "grace": "physicist",
+        "reader": "reader",
+    }
+    entry = listed(grace, "trail", action="set-role")[0]
+    assert (entry["username"], entry["detail"]) == ("administrator", {"role": "physicist"})
+
+
+def test_the_trail_has_changes_and_refusals_of_pages_and_rest_but_no_free_text(api, browser):
+    level = {"examination": "Zwolinska", "dlp_mgy_cm": 300, "ctdi_phantom_cm": 32, "source": "Ours"}
+    api.post("/api/reference-levels/", level, format="json")
+    browser.post("/audit/levels/", level)
+    browser.post("/audit/levels/", {})  # only shows the form's errors
+    person("viewer")[1].post("/api/reference-levels/", level, format="json")
+    browser.post(
+        "/account/password/",
+        {
+            "old_password": "correct horse",
+            "new_password1": "tungsten anode",
+            "new_password2": "tungsten anode",
+        },
+    )
+    entries = [e for e in listed(api, "trail")[::-1] if e["action"] != "sign-in"]
+    assert [
+        (e["username"], e["path"], e["refused"], e["detail"].get("dlp_mgy_cm")) for e in entries
+    ] == [
+        ("ada", "/api/reference-levels/", False, "300"),
+        ("ada", "/audit/levels/", False, "300"),
+        ("viewer", "/api/reference-levels/", True, None),
+        ("ada", "/account/password/", False, None),
+    ]
+    page = browser.get("/audit/trail/").text
+    assert "Refused" in page and not any(
+        word in page for word in ("Zwolinska", "tungsten", "horse")
+    )
+
+
+def test_the_trail_cannot_be_changed(browser):
+    trail.protect()
+    entry, entries = TrailEntry.objects.get(), TrailEntry.objects.all()
+    for change in (entry.save, entry.delete, entries.delete, lambda: entries.update(role="")):
+        with pytest.raises(TypeError):
+            change()
+    for sql in ("DELETE FROM audits_trailentry", "UPDATE audits_trailentry SET role = ''"):
+        with pytest.raises(DatabaseError, match="append-only"), transaction.atomic():
+            connection.cursor().execute(sql)
