@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks import planted
 from ml.planning import fitting
-from ml.planning.adaptation import ADAPTATION, SIMULATED_EXAMPLES, adapt
+from ml.planning.adaptation import ADAPTATION, adapt, companions
 from ml.planning.chests import Chest, measure_chest
 from ml.planning.examples import Examples
 from ml.planning.files import read_archive
@@ -105,7 +105,7 @@ def main() -> None:
     chests = [measure_chest(volume) for volume in volumes]
     base = pretrained(effort, options.cache)
     lessons = cache(partial(lessons_of, chests, effort))
-    simulated = cache(partial(Simulated.drawn, SIMULATED_EXAMPLES, effort))
+    simulated = cache(partial(companions, effort))
 
     def place(name: str) -> Path | None:
         return options.cache and options.cache / f"{name}-{effort.seed}.safetensors"

@@ -1,6 +1,5 @@
 """Time camera planning on one core: `python -m benchmarks.planning_speed`."""
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,16 +19,17 @@ from ml.simulation import bodies
 from ml.simulation.depth import photograph
 
 PLAN_BUDGET_MS, STEP_BUDGET_MS = 200, 20
+REPEATS = 20
 
 
 def timed(name: str, budget_ms: float, work: Callable[[], object]) -> None:
-    times_ms = []
-    for _ in range(21):
-        start = time.perf_counter()
+    """In processor time, which leaves out the waiting on a busy machine."""
+    work()
+    start = time.process_time()
+    for _ in range(REPEATS):
         work()
-        times_ms.append(1000 * (time.perf_counter() - start))
-    median_ms = statistics.median(times_ms[1:])
-    print(f"{name:44} {median_ms:6.1f} ms, {median_ms / budget_ms:.0%} of {budget_ms} ms")
+    mean_ms = 1000 * (time.process_time() - start) / REPEATS
+    print(f"{name:44} {mean_ms:6.1f} ms, {mean_ms / budget_ms:.0%} of {budget_ms} ms")
 
 
 def plan_from(png: bytes, camera: Camera) -> Plan:

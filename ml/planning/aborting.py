@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,6 +12,7 @@ from ml.planning.records import PROFILE_LABELS, Abort, Plan, Slice
 from ml.types import Floats
 
 _BIN_MM = 3.5  # thinner slices add time and no information
+_SHORTEST_MEDIAN_MM = 100
 # A median over the whole scan would hide an implant, which is far shorter than half of it.
 _FIT_STRETCH_MM = 40
 # The liver's dome makes the two sides differ too, but over a shorter stretch than a lung does.
@@ -52,7 +54,7 @@ def _worst_stretch(
     count = max(3, round(length_mm / np.median(-np.diff(z_mm))))
     if len(z_mm) < count:
         return None
-    levels = np.quantile(sliding_window_view(values, count), quantile, axis=1)
+    levels = np.sort(sliding_window_view(values, count))[:, int(quantile * (count - 1))]
     first = int(levels.argmax())
     return float(levels[first]), float(z_mm[first : first + count].mean())
 
@@ -61,12 +63,20 @@ def judge(plan: Plan, measured: Measured, fit_mm: Floats) -> tuple[float | None,
     """The largest relative error that lasts, and the signal if it passes the IEC limit."""
     # Above the lungs a chin or an arm may lie anywhere.
     chest = measured.z_mm <= plan.lung_top_z_mm
-    z_mm, errors = measured.z_mm[chest], relative_errors(fit_mm, measured.wed_mm)[chest]
+    z_mm, true_mm = measured.z_mm[chest], measured.wed_mm[chest]
     findings = []
-    for label, values in zip(PROFILE_LABELS, errors.T, strict=True):
-        if worst := _worst_stretch(z_mm, values, _FIT_STRETCH_MM, 0.5):
-            words = f"the best fit misses the {label} WED by {worst[0]:.0%}, as at a large implant"
-            findings.append((*worst, words))
+    if len(z_mm) and np.ptp(z_mm) >= _SHORTEST_MEDIAN_MM:
+        for label, errors in zip(
+            PROFILE_LABELS, relative_errors(fit_mm[chest], true_mm).T, strict=True
+        ):
+            if known := errors[~np.isnan(errors)].tolist():
+                words = f"the best fit misses the {label} WED by a median of {median(known):.0%}"
+                findings.append((median(known), float(z_mm.mean()), words))
+    # The diaphragm and the heart's edge upset one direction for a while. An implant upsets both.
+    both = relative_errors(fit_mm[chest, :2].mean(axis=1), true_mm[:, :2].mean(axis=1))
+    if worst := _worst_stretch(z_mm, both, _FIT_STRETCH_MM, 0.5):
+        words = f"the best fit misses the WED by {worst[0]:.0%}, as at a large implant"
+        findings.append((*worst, words))
     # The decoder describes two like sides, so it fits a missing lung as a heavier patient.
     if worst := _worst_stretch(z_mm, measured.side_difference[chest], _SIDES_STRETCH_MM, 0.25):
         words = f"the WED of the two sides differs by {worst[0]:.0%}, as with a missing lung"

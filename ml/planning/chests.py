@@ -7,10 +7,16 @@ import numpy as np
 from ml.dose.landmarks import find_anatomy, spaced_out
 from ml.dose.regional import TOO_CUT
 from ml.dose.scans import PIXEL_MM, split_passes
-from ml.dose.sections import sections
+from ml.dose.sections import Section, sections
 from ml.formats.shrinking import shrink_volume
 from ml.formats.volume import Volume
-from ml.planning.paths import longest_paths_mm, on_grid, side_differences, water_density
+from ml.planning.paths import (
+    cradled_laterals_mm,
+    longest_paths_mm,
+    on_grid,
+    side_differences,
+    water_density,
+)
 from ml.planning.records import Slice
 from ml.simulation.skin import GRID_MM, Skin, front_heights_mm, skin_from_slices
 from ml.types import Floats, Mask, UnusableInput
@@ -27,6 +33,7 @@ class Chest:
     z_mm: Floats
     wed_mm: Floats  # (slice, 3): AP, lateral and area-based
     side_difference: Floats
+    cradled_laterals_mm: Floats
     skin: Skin
     lung_top_z_mm: float  # the scan's end, where the lungs go on past it
     lung_base_z_mm: float
@@ -85,11 +92,15 @@ def _measure(volume: Volume, z_mm: Floats) -> Chest:
     if np.ptp(z_mm) < _SHORTEST_LUNGS_MM:
         raise UnusableInput(_NO_CHEST)
     parts = list(sections(volume))
-    anatomy = find_anatomy(parts, z_mm, volume.pixel_mm)
-    marks = {name: z for name, (z, _) in anatomy.landmarks.items()}
-    low_mm, high_mm = anatomy.lung_span_mm or (0.0, 0.0)
-    if high_mm - low_mm < _SHORTEST_LUNGS_MM:
+    # One lung alone is too little air to pass for a chest, but with its mirror image it does.
+    for view in (parts, map(_with_mirrored_air, parts)):
+        anatomy = find_anatomy(list(view), z_mm, volume.pixel_mm)
+        low_mm, high_mm = anatomy.lung_span_mm or (0.0, 0.0)
+        if high_mm - low_mm >= _SHORTEST_LUNGS_MM:
+            break
+    else:
         raise UnusableInput(_NO_CHEST)
+    marks = {name: z for name, (z, _) in anatomy.landmarks.items()}
     sized = [index for index, part in enumerate(parts) if part.visible_wed_cm][::-1]
     parts, z_mm = [parts[index] for index in sized], z_mm[sized]
     lung_z_mm = np.r_[high_mm, z_mm[(z_mm <= high_mm) & (z_mm >= low_mm)], low_mm]
@@ -116,6 +127,14 @@ def _measure(volume: Volume, z_mm: Floats) -> Chest:
     return replace(chest, top_seen="lung_apex" in marks, base_seen="lung_base" in marks)
 
 
+def _with_mirrored_air(part: Section) -> Section:
+    left, _, width, _ = part.box
+    image = part.image.copy()
+    own, trunk = image[:, left : left + width], part.trunk[:, left : left + width]
+    np.minimum(own, own[:, ::-1].copy(), out=own, where=trunk & trunk[:, ::-1])
+    return replace(part, image=image)
+
+
 def chest_from_densities(
     z_mm: Floats,
     *,
@@ -139,6 +158,7 @@ def chest_from_densities(
         z_mm=z_mm,
         wed_mm=np.column_stack([longest_paths_mm(density), area_wed_mm]),
         side_difference=side_differences(density, trunk),
+        cradled_laterals_mm=cradled_laterals_mm(density, middle_column),
         skin=skin_from_slices(front_heights_mm(body, table_row), z_mm, middle_column),
         lung_top_z_mm=top_mm,
         lung_base_z_mm=base_mm,

@@ -7,10 +7,12 @@ from typing import Self
 
 import cv2
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from ml.formats.camera import Camera
 from ml.planning.chests import Chest, chest_from_densities
 from ml.planning.heights import CELL_MM, ROWS, HeightMap, height_map
+from ml.planning.paths import CRADLES_MM, cradle_rise
 from ml.simulation import bodies
 from ml.simulation.depth import render_depth, with_sensor_faults
 from ml.simulation.skin import GRID_MM, X_MM, Skin, continued, dressed, half_chord, smooth_noise
@@ -112,6 +114,26 @@ def varied(chest: Chest, rng: np.random.Generator, *, strength: float) -> Chest:
     )
 
 
+def bedded(chest: Chest, rng: np.random.Generator) -> Chest:
+    """On a table that is curved more or less, and with more or less under the shoulders."""
+    cradle_mm, pillow_mm = rng.uniform(CRADLES_MM[0], CRADLES_MM[-1]), rng.normal(2, 11)
+    wed_mm, skin = chest.wed_mm.copy(), chest.skin
+    wed_mm[:, 1] = make_interp_spline(CRADLES_MM, chest.cradled_laterals_mm.T, k=1)(cradle_mm)
+
+    def pillow_at(z_mm: Floats) -> Floats:
+        return np.interp(chest.lung_top_z_mm - z_mm, (0, 240), (pillow_mm, 0))
+
+    lift_mm = cradle_mm * cradle_rise(X_MM) + pillow_at(skin.z_mm)[:, None]
+    heights = np.maximum(skin.heights_mm + lift_mm, 0.5 * skin.heights_mm) * (skin.heights_mm > 0)
+    raised_mm = float(pillow_at(chest.z_mm[chest.in_lungs]).mean())
+    return replace(
+        chest,
+        wed_mm=wed_mm,
+        skin=Skin(heights.astype(np.float32), skin.top_z_mm),
+        isocenter_height_mm=chest.isocenter_height_mm + raised_mm,
+    )
+
+
 def cut_at(skin: Skin, z_mm: float) -> Skin:
     """Without what lies above `z_mm`."""
     rows = max(0, round((skin.top_z_mm - z_mm) / GRID_MM))
@@ -148,23 +170,23 @@ def _any_view(skin: Skin, rng: np.random.Generator) -> HeightMap:
 
 
 def drawn_examples(
-    chests: Iterable[Chest], rng: np.random.Generator, *, each: int, strength: float
+    chests: Iterable[Chest], rng: np.random.Generator, *, each: int, strength: float, beds: bool
 ) -> Examples:
-    """`each` views of every chest, varied by `strength`."""
+    """`each` views of every chest, varied by `strength`, and on varied tables if `beds`."""
 
     def views() -> Iterator[Examples]:
         for chest in chests:
             for _ in range(each):
-                other = varied(chest, rng, strength=strength) if strength else chest
+                other = varied(bedded(chest, rng) if beds else chest, rng, strength=strength)
                 with suppress(UnusableInput):  # a giant can hide the whole table
                     yield example(_any_view(_any_whole_body(other, rng), rng), other)
 
     return Examples.joined(views())
 
 
-def simulated_examples(count: int, rng: np.random.Generator) -> Examples:
+def simulated_examples(count: int, rng: np.random.Generator, *, beds: bool) -> Examples:
     chests = (simulated_chest(rng) for _ in range(max(1, count // 4)))
-    return drawn_examples(chests, rng, each=4, strength=0.6)
+    return drawn_examples(chests, rng, each=4, strength=0.6, beds=beds)
 
 
 def decoys(count: int, rng: np.random.Generator) -> Floats:

@@ -10,7 +10,7 @@ CROP_ROWS = 48
 ROWS_ABOVE_TOP = 8
 
 START_MARGIN_MM = 20.0
-END_MARGIN_MM = 40.0
+END_MARGIN_MM = 50.0  # the lung base moves with the breath, which a camera cannot foresee
 IEC_LIMIT = 0.10  # IEC 62985, for the median relative error of WED along z
 WINDOWS_MM = (20, 50)
 FEWEST_TRAINING_EXAMS = 6

@@ -95,11 +95,11 @@ class _DenseNet(nn.Module):
 
     def forward(self, crops_mm: Tensor) -> Tensor:
         width = (crops_mm / 80).clamp(max=1).sum(dim=2)
-        sizes = (_thickness_mm(crops_mm) / 230, width / 36, crops_mm.sum(dim=2) / 7000)
+        sizes = (thickness_mm(crops_mm) / 230, width / 36, crops_mm.sum(dim=2) / 7000)
         return self.head(torch.cat([self.features(crops_mm), *(size - 1 for size in sizes)], dim=1))
 
 
-def _thickness_mm(crops_mm: Tensor) -> Tensor:
+def thickness_mm(crops_mm: Tensor) -> Tensor:
     return crops_mm.topk(5, dim=2).values.mean(dim=2)
 
 
@@ -117,7 +117,7 @@ class IsocenterNet(_DenseNet):
     def forward(self, crops_mm: Tensor) -> Tensor:
         height, length = super().forward(crops_mm).unbind(dim=1)
         lungs = slice(ROWS_ABOVE_TOP, ROWS_ABOVE_TOP + round(_TYPICAL_LUNG_LENGTH_MM / CELL_MM))
-        middle_mm = _thickness_mm(crops_mm[:, lungs]).mean(dim=1) / 2
+        middle_mm = thickness_mm(crops_mm[:, lungs]).mean(dim=1) / 2
         return torch.stack([middle_mm + 3 * height, _TYPICAL_LUNG_LENGTH_MM + 10 * length], dim=1)
 
 

@@ -9,6 +9,7 @@ from ml.simulation.skin import GRID_MM
 from ml.types import Floats, Mask
 
 SMOOTHING_MM = 20
+CRADLES_MM = (-50, -25, 0, 25, 50)
 
 
 def water_density(section: Section, pixel_mm: float) -> Floats:
@@ -27,11 +28,34 @@ def on_grid(image: Floats | Mask, pixel_mm: float) -> Floats:
 
 def longest_paths_mm(density: Floats) -> Floats:
     """(slice, 2): the AP and lateral WED of (slice, row, column) densities on the grid."""
+    return np.column_stack([_longest_mm(density.sum(axis=axis)) for axis in (1, 2)])
+
+
+def _longest_mm(projections: Floats) -> Floats:
     width = round(SMOOTHING_MM / GRID_MM)
-    projections = (density.sum(axis=axis) * GRID_MM for axis in (1, 2))
-    return np.column_stack(
-        [uniform_filter1d(p, width, axis=1, mode="constant").max(axis=1) for p in projections]
-    )
+    return uniform_filter1d(projections, width, axis=1, mode="constant").max(axis=1) * GRID_MM
+
+
+def cradle_rise(x_mm: Floats) -> Floats:
+    """The shape of a curved table: 0 along its middle, and 1 at 200 mm from there."""
+    return np.minimum((x_mm / 200) ** 2, 1.5)
+
+
+def cradled_laterals_mm(density: Floats, middle_column: float) -> Floats:
+    """(slice, cradle): the lateral WED if the table were curved more by each of CRADLES_MM.
+
+    On a flat table one ray runs along the whole back. A curved one bends the back out of that ray.
+    """
+    rise = cradle_rise((np.arange(density.shape[2]) - middle_column) * GRID_MM)
+    laterals = []
+    for cradle_mm in CRADLES_MM:
+        lifts = np.rint(rise * cradle_mm / GRID_MM).astype(int)
+        projections = np.zeros((len(density), density.shape[1] + np.ptp(lifts)))
+        for lift in np.unique(lifts):
+            rows = slice(lifts.max() - lift, lifts.max() - lift + density.shape[1])
+            projections[:, rows] += density @ (lifts == lift).astype(np.float32)
+        laterals.append(_longest_mm(projections))
+    return np.column_stack(laterals)
 
 
 def side_differences(density: Floats, trunk: Floats) -> Floats:

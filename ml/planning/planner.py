@@ -10,11 +10,14 @@ from torch import Tensor, nn
 
 from ml.planning.layout import SHIPPED
 from ml.planning.networks import AutoDecoder, DepthEncoder, IsocenterNet, LungTopNet
+from ml.planning.outline import TERMS
 from ml.planning.uncertainty import Uncertainty
 from ml.types import UnusableInput
 
 
 class Planner(nn.Module):
+    outline: Tensor  # the coefficients of the linear estimate, or zeros before any real chest
+
     def __init__(self) -> None:
         super().__init__()
         self.decoder = AutoDecoder()
@@ -22,6 +25,7 @@ class Planner(nn.Module):
         self.lung_top = LungTopNet()
         self.isocenter = IsocenterNet()
         self.uncertainty = Uncertainty()
+        self.register_buffer("outline", torch.zeros(TERMS, 3))
         self.eval()
 
     def to_bytes(self) -> bytes:

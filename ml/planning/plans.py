@@ -2,16 +2,20 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ml.planning.fitting import crops, heat_map
 from ml.planning.heights import CELL_MM, COLUMNS, HeightMap
 from ml.planning.layout import END_MARGIN_MM, ROWS_ABOVE_TOP, START_MARGIN_MM
+from ml.planning.outline import CHEST_ROWS, terms
 from ml.planning.planner import Planner
 from ml.planning.records import Plan
 from ml.planning.refinement import forecast
+from ml.planning.uncertainty import closest_latent, linearized
 from ml.types import UnusableInput
 
+_OUTLINE_SHARE = 0.8
+_LEAN_MM = 4  # toward the head: a missed apex costs a second scan, and 4 mm more cost little
 _PEAK_ROWS = 6  # to each side
 _LEAST_HEAT = 0.2
 _LEAST_SEEN = 0.6
@@ -30,15 +34,28 @@ def lung_tops(planner: Planner, heights_mm: Tensor) -> tuple[Tensor, Tensor]:
     return (near * rows).sum(dim=1) / near.sum(dim=1).clamp(min=1e-30), near.sum(dim=1)
 
 
+def _mirror_mean(network: nn.Module, crop_mm: Tensor) -> Tensor:
+    return network(torch.stack([crop_mm, crop_mm.flip(1)])).mean(dim=0)
+
+
 @torch.no_grad()
-def encode(planner: Planner, crops_mm: Tensor) -> tuple[Tensor, Tensor]:
-    """Each crop's latent vector, and its isocenter height and lung length in mm."""
-    both = torch.cat([crops_mm, crops_mm.flip(2)])
-    latents, placing = (
-        network(both).unflatten(0, (2, -1)).mean(dim=0)
-        for network in (planner.encoder, planner.isocenter)
-    )
-    return latents, placing
+def placing_mm(planner: Planner, crop_mm: Tensor) -> list[float]:
+    """The isocenter's height and the lungs' length."""
+    return _mirror_mean(planner.isocenter, crop_mm).tolist()
+
+
+@torch.no_grad()
+def first_latent(planner: Planner, crop_mm: Tensor, outline: Tensor) -> Tensor:
+    """The encoder's, moved toward the linear estimate that has the coefficients `outline`."""
+    latent = _mirror_mean(planner.encoder, crop_mm)
+    if not outline.any():
+        return latent
+    at_prior = linearized(planner.decoder, latent)
+    between = at_prior[0].lerp(terms(crop_mm[None])[0] @ outline, _OUTLINE_SHARE)
+    # Each row several times over, so that the target outweighs the encoder's prior.
+    rows = torch.where(CHEST_ROWS)[0].repeat(4)
+    root = planner.uncertainty.latent_root
+    return closest_latent(planner.decoder, latent, root, rows.float(), between[rows], at_prior)
 
 
 def plan_scan(planner: Planner, heights: HeightMap, *, known_chest: bool = False) -> Plan:
@@ -48,15 +65,16 @@ def plan_scan(planner: Planner, heights: HeightMap, *, known_chest: bool = False
     anchor = top_row.round().long()
     if not known_chest:
         _check_view(heights, int(anchor), float(heat))
-    latents, placing = encode(planner, crops(heights_mm, anchor))
-    isocenter_mm, length_mm = placing[0].tolist()
+    crop_mm = crops(heights_mm, anchor)[0]
+    latent = first_latent(planner, crop_mm, planner.outline).tolist()
+    isocenter_mm, length_mm = placing_mm(planner, crop_mm)
     top_sd_mm, isocenter_sd_mm, length_sd_mm = planner.uncertainty.placing_sd_mm.tolist()
-    top_mm = round(heights.z_mm(float(top_row)), 1)
+    top_mm = round(heights.z_mm(float(top_row)) + _LEAN_MM, 1)
     base_mm = top_mm - float(np.clip(length_mm, *_LUNG_LENGTHS_MM))
     start_mm, end_mm = top_mm + START_MARGIN_MM, base_mm - END_MARGIN_MM
     crop_top_mm = heights.z_mm(int(anchor) - ROWS_ABOVE_TOP)
     z_mm = np.append(np.arange(start_mm, end_mm + 1, -CELL_MM), end_mm)
-    profiles = forecast(planner, latents[0].tolist(), crop_top_mm, z_mm)
+    profiles = forecast(planner, latent, crop_top_mm, z_mm)
     return Plan(
         lung_top_z_mm=top_mm,
         lung_top_sd_mm=top_sd_mm,
@@ -67,7 +85,7 @@ def plan_scan(planner: Planner, heights: HeightMap, *, known_chest: bool = False
         isocenter_height_mm=isocenter_mm,
         isocenter_sd_mm=isocenter_sd_mm,
         forecast=profiles,
-        latent=latents[0].tolist(),
+        latent=latent,
         crop_top_z_mm=crop_top_mm,
         notes=_notes(heights, 10 * profiles.mean_wed_cm, float(heat)),
     )

@@ -10,10 +10,8 @@ from ml.planning.aborting import Measured, judge
 from ml.planning.heights import CELL_MM
 from ml.planning.planner import Planner
 from ml.planning.records import Forecast, Plan, Refinement, Slice
-from ml.planning.uncertainty import at_rows, linearized
+from ml.planning.uncertainty import at_rows, closest_latent, linearized
 from ml.types import Floats
-
-_STEPS = (0.7, 0.7, 1.0)  # shares of each Gauss-Newton step; the last is taken in closed form
 
 
 def _rows(crop_top_z_mm: float, z_mm: Floats) -> Tensor:
@@ -26,7 +24,7 @@ def forecast(planner: Planner, latent: list[float], crop_top_z_mm: float, z_mm: 
     rows, uncertainty = _rows(crop_top_z_mm, z_mm), planner.uncertainty
     values, slopes = linearized(planner.decoder, torch.tensor(latent))
     variance = (at_rows(slopes, rows) @ uncertainty.root()).square().sum(dim=1)
-    variance += uncertainty.rest(rows, rows).diagonal() + uncertainty.noise(len(rows))
+    variance += uncertainty.variance(rows)
     return _forecast(z_mm, at_rows(values, rows), variance)
 
 
@@ -60,25 +58,26 @@ def refine(
     def whitened(values: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(rest_root, values[known].double(), upper=False).float()
 
-    # The latent vector is prior + root @ shift, so that `shift` has a unit Gaussian prior.
-    root, shift = uncertainty.root(), torch.zeros_like(prior)
-    for share in _STEPS:
-        values, slopes = linearized(planner.decoder, prior + root @ shift)
-        slopes = slopes @ root
-        misses = observed - at_rows(values, rows)
-        white = whitened(torch.column_stack([misses, at_rows(slopes, rows)]))
-        white_misses, white_slopes = white[:, 0], white[:, 1:]
-        precision = white_slopes.T @ white_slopes + torch.eye(len(shift))
-        step = share * torch.linalg.solve(precision, white_slopes.T @ white_misses - shift)
-        shift = shift + step
+    # The latent vector moves by root @ step, so that `step` has a unit Gaussian prior. It moves
+    # little, so one Gauss-Newton step reaches it.
+    values, slopes = at_prior = linearized(planner.decoder, prior)
+    slopes = slopes @ uncertainty.root()
+    white = whitened(torch.column_stack([observed - at_rows(values, rows), at_rows(slopes, rows)]))
+    white_misses, white_slopes = white[:, 0], white[:, 1:]
+    precision = white_slopes.T @ white_slopes + torch.eye(len(prior))
+    step = torch.linalg.solve(precision, white_slopes.T @ white_misses)
 
     fit = values + slopes @ step
     links = whitened(uncertainty.rest(rows, wanted))
     log_wed = at_rows(fit, wanted) + links.T @ (white_misses - white_slopes @ step)
     unexplained = at_rows(slopes, wanted) - links.T @ white_slopes
-    variance = uncertainty.rest(wanted[:1], wanted[:1]).diagonal().repeat(len(wanted))
-    variance += uncertainty.noise(len(wanted)) - links.square().sum(dim=0)
+    variance = uncertainty.variance(wanted) - links.square().sum(dim=0)
     variance += (unexplained * torch.linalg.solve(precision, unexplained.T).T).sum(dim=1)
-    deviation, abort = judge(plan, measured, at_rows(fit, rows).exp().reshape(-1, 3).numpy())
+    # The rest would soak up an implant too, so an abort is judged by the decoder alone.
+    closest = closest_latent(
+        planner.decoder, prior, uncertainty.latent_root, rows, observed, at_prior
+    )
+    closest_mm = planner.decoder(closest.expand(len(rows), -1), rows).exp().numpy()
+    deviation, abort = judge(plan, measured, closest_mm)
     scanned_mm = min(each.z_mm for each in slices), max(each.z_mm for each in slices)
     return Refinement(scanned_mm, _forecast(z_mm, log_wed, variance), deviation, abort)

@@ -6,19 +6,19 @@ from itertools import count
 
 import numpy as np
 
-from ml.planning.adaptation import ADAPTATION, SIMULATED_EXAMPLES, Lesson, adapt
+from ml.planning.adaptation import ADAPTATION, Lesson, adapt, companions
 from ml.planning.chests import Chest
 from ml.planning.heights import HeightMap
 from ml.planning.layout import FEWEST_TRAINING_EXAMS, WINDOWS_MM
 from ml.planning.planner import Planner
 from ml.planning.replay import drawn_heights, replay
 from ml.planning.scores import Validation, score, summarize
-from ml.planning.training import Effort, Simulated
+from ml.planning.training import Effort
 from ml.types import UnusableInput
 
 _HELD_OUT_SHARE = 0.25
-_EXAMS_PER_USUAL_EFFORT = 30
-_MOST_EFFORT = 8.0
+_EXAMS_PER_USUAL_EFFORT = 10
+_MOST_EFFORT = 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def retrain(
         progress(0.2 * index / len(training), "Drawing depth images")
         lessons.append(Lesson.of(case.chest, case.pair, among=len(training), effort=effort))
     progress(0.2, "Drawing simulated bodies")
-    planner = adapt(base, lessons, Simulated.drawn(SIMULATED_EXAMPLES, effort), effort)
+    planner = adapt(base, lessons, companions(effort), effort)
 
     before, after = [], []
     for index, case in enumerate(held_out):

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ml.planning.adaptation import SIMULATED_EXAMPLES, Lesson, adapt
+from ml.planning.adaptation import Lesson, adapt, companions
 from ml.planning.chests import Chest
 from ml.planning.files import read_chests
 from ml.planning.layout import SHIPPED
@@ -44,7 +44,7 @@ def main() -> None:
     if not chests:
         parser.error(f"{options.chests} holds no chest CT")
     effort = Effort(options.seed)
-    base, simulated = pretrained(effort, options.cache), Simulated.drawn(SIMULATED_EXAMPLES, effort)
+    base, simulated = pretrained(effort, options.cache), companions(effort)
     options.out.write_bytes(adapt(base, lessons_of(chests, effort), simulated, effort).to_bytes())
     print(f"Wrote {options.out} from {len(chests)} chests.")
 

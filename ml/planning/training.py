@@ -45,10 +45,10 @@ class Simulated:
     decoys_mm: Floats
 
     @classmethod
-    def drawn(cls, count: int, effort: Effort) -> "Simulated":
+    def drawn(cls, count: int, effort: Effort, *, beds: bool = False) -> "Simulated":
         rng = np.random.default_rng([effort.seed, count])
         count = effort.count(count)
-        return cls(simulated_examples(count, rng), decoys(4 + count // 24, rng))
+        return cls(simulated_examples(count, rng, beds=beds), decoys(4 + count // 24, rng))
 
 
 def pretrain(simulated: Simulated, effort: Effort) -> Planner:
