@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ from playwright.sync_api import Page, sync_playwright
 
 from ml.readers.simulated import read_study
 from ml.readers.study import StudyCases
-from tests.site.scans import write_ladder, zipped
+from ml.simulation.dicom import write_series
+from ml.simulation.scans import Scanner, Shape, scan
+from tests.site.readers import accept, create_first_user, new_page
 from tests.site.server import Server, until
-from tests.site.test_reading_browser import accept, create_first_user, new_page
 
 # From the key press until the frame that holds the next picture has been painted.
 NEXT_CASE_MS = """() => new Promise((done) => {
@@ -52,15 +54,20 @@ class Site:
         return reply.json()
 
     def post_file(self, path: str, field: str, content: bytes) -> None:
-        self.post(path, multipart={field: {"name": "file", "mimeType": "", "buffer": content}})
+        file = {"name": "file", "mimeType": "application/octet-stream", "buffer": content}
+        self.post(path, multipart={field: file})
         waiting = "select 1 from core_job where queue = 'main' and finished_at is null"
         until(lambda: not self.server.rows(waiting))
 
     def upload_s(self, seed: int) -> float:
-        paths = write_ladder(
-            self.folder, (5, 9, 16, 32), first_seed=seed, slices=20, protocol_name=str(seed)
-        )
-        content = zipped({str(n): path.read_bytes() for n, path in enumerate(paths)}).read()
+        scanner, folder = Scanner(matrix=256, pixel_mm=0.8), self.folder / str(seed)
+        for n, dose_mgy in enumerate((4, 6, 8, 10)):
+            volume = scan(
+                [((Shape(180, 180, 1000),), 20)], scanner, ctdivol_mgy=dose_mgy, seed=seed + n
+            )
+            named = replace(volume.header, protocol_name=f"Upload {seed}")
+            write_series(replace(volume, header=named), folder / str(n))
+        content = Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
         return seconds(lambda: self.post_file("uploads", "files", content))
 
     def study(self, cases: int, readers: int, diameters_mm: list[float]) -> int:

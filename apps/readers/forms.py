@@ -16,7 +16,7 @@ WINDOW_LIMITS = between(10, 4000)
 MOST_LEVELS = 10  # of diameter, and of contrast
 # It starts with a letter or digit, so that a spreadsheet never takes it for a formula.
 ACCOUNT_NAME = RegexValidator(
-    r"^[^\W_][\w.@+-]*\Z", "Start with a letter or digit, and use no spaces, as in j.doe."
+    r"^[^\W_][\w.@+-]*\Z", "Start with a letter or digit, and use no spaces, as in reader.1."
 )
 
 

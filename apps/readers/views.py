@@ -160,6 +160,9 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def model_card(request: HttpRequest) -> HttpResponse:
-    ranges = [(*NAMES_AND_UNITS[key], *span) for key, span in SHIPPED_RANGE.items()]
+    ranges = [
+        (name.removeprefix("the "), unit, *SHIPPED_RANGE[key])
+        for key, (name, unit) in NAMES_AND_UNITS.items()
+    ]
     context = {"ranges": ranges, "versions": versions(), "default_sd": LOG_EFFICIENCY_SD}
     return render(request, "readers/model_card.html", context)

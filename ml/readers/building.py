@@ -23,7 +23,7 @@ FEWEST_PER_CONDITION = 6
 MOST_CASES = 3000
 MOST_CONDITIONS = 200
 WIDEST_LESION_MM = 15.0
-AIMED_LAUC = 0.8  # readers who miss nothing, or everything, teach nothing
+AIMED_LAUC = 0.85  # readers who miss nothing, or everything, teach nothing
 CANDIDATES_PER_CASE = 5
 TEACHER = OBSERVERS[DEFAULT_OBSERVER]
 
@@ -82,7 +82,8 @@ def build_study(
     design.check(len(sources))
     rng = np.random.default_rng(seed)
     progress(0, "Measuring the noise")
-    typical = sorted(sources, key=lambda source: source.ctdivol_mgy)[len(sources) // 2].examine()
+    by_dose = sorted(sources, key=lambda source: source.ctdivol_mgy)
+    typical = by_dose[(len(sources) - 1) // 2].examine()
     tasks = [
         Task(diameter_mm, contrast_hu)
         for diameter_mm in design.diameters_mm

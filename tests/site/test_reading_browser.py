@@ -10,28 +10,13 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from ml.readers.building import PRACTICE_CASES
+from tests.site.readers import accept, create_first_user, new_page
 from tests.site.scans import write_ladder
 from tests.site.server import PATIENCE_S, Server
 
-PASSWORD = "tungsten anode"
 CASES = 6
 SHOWN_KEYS = {"position", "practice", "total", "field_mm", "upcoming"}
 SHOWN_CASE_KEYS = {"picture", "diameter_mm", "contrast_hu"}
-
-
-def new_page(browser):
-    page = browser.new_context(viewport={"width": 1366, "height": 800}).new_page()
-    page.set_default_timeout(PATIENCE_S * 1000)
-    return page
-
-
-def create_first_user(page, server):
-    page.goto(server.link)
-    page.get_by_label("Username").fill("marie")
-    page.get_by_label("Password", exact=True).fill(PASSWORD)
-    page.get_by_label("Password confirmation").fill(PASSWORD)
-    page.get_by_role("button", name="Create and sign in").click()
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def build_study(page, server, files):
@@ -55,14 +40,6 @@ def invite(page, name):
     link = page.locator("#link").inner_text()
     page.get_by_role("link", name="Back to the study").click()
     return link
-
-
-def accept(page, link):
-    page.goto(link)
-    page.get_by_label("New password", exact=True).fill(PASSWORD)
-    page.get_by_label("New password confirmation").fill(PASSWORD)
-    page.get_by_role("button", name="Save and sign in").click()
-    page.get_by_role("link", name="Start").click()
 
 
 def read_case(page, count, *, careful):
