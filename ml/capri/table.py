@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -62,10 +63,8 @@ def read_dataset(paths: Sequence[Path], *, labeled: bool = True) -> Dataset:
 
 def _samples(table: Table, images: Floats | None, *, labeled: bool) -> Samples:
     spellings: dict[str, str] = {}
-    names = [
-        spellings.setdefault(name.casefold(), name)
-        for name in (" ".join(cell.split()) for cell in table.columns["classification"])
-    ]
+    cleaned = map(_agent_name, table.columns["classification"])
+    names = [spellings.setdefault(name.casefold(), name) for name in cleaned]
     agents = sorted(spellings.values())
     if "" in agents:
         raise table.refuse(names.index(""), "classification", "is empty", quote=False)
@@ -100,11 +99,17 @@ def _samples(table: Table, images: Floats | None, *, labeled: bool) -> Samples:
     )
 
 
+def _agent_name(cell: str) -> str:
+    """Without the differences that would split one agent into two."""
+    shown = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFKC", cell))
+    return " ".join(shown.split()).rstrip(".")
+
+
 def _first_of_each(table: Table, samples: Samples) -> Mask:
     """One hole cannot give the same SNR and CNR twice, to the last digit, in real scans."""
-    cnr = [value or 0 for value in table.optional_numbers("cnr")]
+    cnr = table.texts("cnr")
     # Rounded values repeat by chance, so without a CNR only the same setting marks a repeat.
-    context = cnr if any(cnr) else samples.setting_ids
+    context = np.unique(cnr, return_inverse=True)[1] if any(cnr) else samples.setting_ids
     keys = np.column_stack([samples.objects, samples.values, context])
     kept = np.zeros(len(samples), bool)
     kept[np.unique(keys, axis=0, return_index=True)[1]] = True

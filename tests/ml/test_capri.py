@@ -135,6 +135,13 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, files, words):
         read_dataset([write_files(tmp_path, files)])
 
 
+def test_spellings_of_one_agent_are_one_agent_and_an_unused_column_may_hold_anything(tmp_path):
+    names = ("Iodine", "iodine.", "Ｉodine ")
+    rows = [f"a_{n}.tif,{name},120,215,#DIV/0!,{n}\n" for n, name in enumerate(names)]
+    dataset = read_dataset([write_files(tmp_path, {"a.csv": "".join([HEADER, *rows]).encode()})])
+    assert (dataset.samples.agents, dataset.samples.values.tolist()) == (("Iodine",), [0, 1, 2])
+
+
 def test_an_inserts_snr_is_its_mean_over_its_noise():
     scanner = Scanner(matrix=128, pixel_mm=0.8)
     scene = (Shape(100, 100, 1000), Shape(30, 30, 300, 20, 0))
