@@ -121,7 +121,7 @@ def _fit(
 def applies(reference: Curve, evidence: Sequence[curves.Evidence]) -> bool:
     """Whether that curve can set the target for this evidence."""
     try:
-        curves.check_comparable(reference.evidence(), evidence)
+        curves.check_reference(reference.evidence(), evidence)
     except UnusableInput:
         return False
     return True

@@ -85,6 +85,7 @@ class _CurveFacts(serializers.Serializer):
     thickness_mm = _number("summary.thickness_mm")
     reconstruction = serializers.CharField(source="summary.reconstruction")
     ctdi_phantom_cm = serializers.IntegerField(source="summary.ctdi_phantom_cm", allow_null=True)
+    ctdi_phantom_inferred = serializers.BooleanField(source="summary.ctdi_phantom_inferred")
     curve_label = serializers.CharField(source="summary.label")
     optimum = OptimumSerializer()
     advice = serializers.ListField(source="summary.advice", child=serializers.CharField())

@@ -20,7 +20,7 @@ from apps.protocols import services as protocols
 from apps.protocols.models import Protocol, Scanner
 from apps.scans import services as scans
 from apps.scans.models import Kind, Phantom, Series, Upload
-from ml.analysis.curves import check_comparable, match_reference
+from ml.analysis.curves import check_reference, match_reference
 from ml.analysis.measurement import METHOD_VERSION
 from ml.types import UnusableInput
 
@@ -50,7 +50,7 @@ def enter_current_dose(curve: Curve, ctdivol_mgy: float, user: User) -> None:
 def set_reference(curve: Curve, reference: Curve, ctdivol_mgy: float, user: User) -> None:
     """Have the protocol's curves of this size match `reference` at that dose."""
     check_current(curve, reference)
-    check_comparable(reference.evidence(), curve.evidence())
+    check_reference(reference.evidence(), curve.evidence())
     match_reference(reference.result, ctdivol_mgy)  # refuses a dose that was not scanned
     drop_reference(curve)
     Reference.objects.create(

@@ -112,6 +112,7 @@ def _print(result: dict[str, Any]) -> None:
         size = (
             f"at {cell(curve['wed_cm'], 1)} cm, on the {curve['ctdi_phantom_cm']} cm CTDI phantom"
         )
+        size += " (inferred)" * curve["ctdi_phantom_inferred"]
         recommended = optimum["recommended_mgy"]
         rows = [("Recommended", f"{recommended:.2f} mGy {size}" if recommended else "none")]
         if optimum["ctdivol_mgy"]:

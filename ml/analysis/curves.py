@@ -75,9 +75,10 @@ def group_into_curves(evidence: Sequence[Evidence]) -> list[list[int]]:
             h.kvp,
             h.kernel,
             h.processing,
+            h.beam_filter,
             round(h.thickness_mm or 0, 2),
         )
-        stated = (item.ctdi_phantom_cm, item.reconstruction == "linear", item.label)
+        stated = (item.ctdi_phantom_cm, item.reconstruction, item.label)
         alike[settings, stated, m.task, m.observer, m.wed_cm is None].append(index)
     groups: list[list[int]] = []
     for indices in alike.values():
@@ -111,6 +112,11 @@ def fit_curve(
         advice.append(
             "The task is trivially easy on this phantom. Scan one of your patients' size, or "
             "compare scans by their faintest detectable contrast."
+        )
+    if (first.header.thickness_mm or 0) > first.measurement.task.diameter_mm:
+        advice.append(
+            "The slices are thicker than the lesion, which is taken to fill them. A sphere would "
+            "look fainter, so state the contrast that it keeps at this thickness."
         )
     if not points:
         uncorrected = nonlinear and not all(e.measurement.rod_ratio for e in evidence)
@@ -168,6 +174,17 @@ def check_comparable(reference: Sequence[Evidence], candidate: Sequence[Evidence
         raise UnusableInput("A simulated curve cannot be compared with a real one.")
 
 
+def check_reference(reference: Sequence[Evidence], candidate: Sequence[Evidence]) -> None:
+    """Refuse a reference that the candidate could match without being as good."""
+    check_comparable(reference, candidate)
+    if _is_thicker(candidate, reference):
+        raise UnusableInput("Thicker slices cannot match a reference: they also fade the lesion.")
+
+
+def _is_thicker(a: Sequence[Evidence], b: Sequence[Evidence]) -> bool:
+    return (a[0].header.thickness_mm or 0) > 1.1 * (b[0].header.thickness_mm or math.inf)
+
+
 def compare_curves(
     reference: Sequence[Evidence],
     candidate: Sequence[Evidence],
@@ -190,6 +207,8 @@ def compare_curves(
         caveat = f"A curve has fewer than {FEWEST_DOSES} doses, so its slope is assumed."
     elif winner.optimum.upper_bound:
         caveat = f"The {name}'s curve is only an upper bound, so it may need more dose than this."
+    elif _is_thicker(*((reference, candidate) if winner is old else (candidate, reference))):
+        caveat = f"The {name}'s slices are thicker, and what that takes from a lesion is left out."
     else:
         return result
     return replace(result, verdict="inconclusive", caveat=caveat)
@@ -235,13 +254,13 @@ def _reasons_for_doubt(first: Evidence, points: Sequence[Point], model: Model) -
         reasons.append(
             "The phantom's size is not in the images. Enter its water-equivalent diameter."
         )
-    if disagree(points):
-        reasons.append(
-            "Series at the same dose disagree, as two reconstructions would. Regroup the series."
-        )
-    elif len(model.inserted.coefficients) == 1 or model.inserted.coefficients[1] < 0.1:
+    if len(model.inserted.coefficients) == 1 or model.inserted.coefficients[1] < 0.1:
         reasons.append(
             "Detectability barely rises with dose. Check each series' CTDIvol and grouping."
+        )
+    if disagree(points, model):
+        reasons.append(
+            "The series do not lie on one curve, as if of two reconstructions. Regroup them."
         )
     return reasons
 

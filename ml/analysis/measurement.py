@@ -119,7 +119,10 @@ class Examination:
             rods=tuple(rods),
             rotation_mas=mas if mas > 0 else None,
             inserts=tuple(insert for _, _, insert in self.inserts),
-            rod_ratio=task_ratio(rods, task, blur_sensitivity(noise, signal, template)),
+            # A lone rod gives its own size, contrast and TTF, so it could never show a loss.
+            rod_ratio=None
+            if edge.source == "rod"
+            else task_ratio(rods, task, blur_sensitivity(noise, signal, template)),
         )
 
     @cached_property

@@ -47,6 +47,7 @@ def curve_fields(curve: Curve, evidence: Sequence[Evidence]) -> dict[str, Any]:
         "thickness_mm": first.header.thickness_mm,
         "reconstruction": first.reconstruction or "nonlinear",
         "ctdi_phantom_cm": first.ctdi_phantom_cm,
+        "ctdi_phantom_inferred": first.header.ctdi_phantom_inferred and first.ctdi_phantom_cm == 32,
         "wed_cm": curve.wed_cm,
         "simulated": first.header.simulated,
         "rod_corrected": curve.rod_corrected,

@@ -106,20 +106,37 @@ def _same_irradiation(a: Scan, b: Scan) -> bool:
     if a.acquired_s and b.acquired_s:
         start, end = max(a.acquired_s[0], b.acquired_s[0]), min(a.acquired_s[1], b.acquired_s[1])
         # Two ranges of one spiral may follow each other.
-        return a.header.acquired_on == b.header.acquired_on and start <= end + _SAME_TIME_S
+        at_once = a.header.acquired_on == b.header.acquired_on and start <= end + _SAME_TIME_S
+        # Anonymizers write one time into every scan, so the clock cannot overrule the dose.
+        compared = "ctdivol_mgy" if a.header.kvp != b.header.kvp else "tube_current_ma"
+        # One value for a whole range is a mean, and says nothing of a part of it.
+        alike_range = len(_shared_mm(a, b)) > 0.8 * len(a.z_mm) and len(
+            _shared_mm(b, a)
+        ) > 0.8 * len(b.z_mm)
+        return at_once and not (
+            alike_range and any(_differ(a, b, n, 0.15) for n in ("ctdivol_mgy", compared))
+        )
     return _same_exposure(a, b)
 
 
 def _same_exposure(a: Scan, b: Scan) -> bool:
     """With no clock to go by: the same range, tube voltage, current and CTDIvol."""
-    z_mm = np.array([z for z in a.z_mm if b.z_mm[0] - 1 <= z <= b.z_mm[-1] + 1])
-    if not z_mm.size or a.header.kvp != b.header.kvp:
+    if not _shared_mm(a, b).size or a.header.kvp != b.header.kvp:
         return False
-    for name in ("tube_current_ma", "ctdivol_mgy"):
-        one, other = (np.interp(z_mm, s.z_mm, as_array(getattr(s, name))).mean() for s in (a, b))
-        if abs(one - other) > 0.03 * one:  # never true of unknown values
-            return False
-    return True
+    return not any(_differ(a, b, name, 0.03) for name in ("tube_current_ma", "ctdivol_mgy"))
+
+
+def _shared_mm(a: Scan, b: Scan) -> Floats:
+    return np.array([z for z in a.z_mm if b.z_mm[0] - 1 <= z <= b.z_mm[-1] + 1])
+
+
+def _differ(a: Scan, b: Scan, name: str, tolerance: float) -> bool:
+    """Where both were scanned. Never true of unknown values."""
+    z_mm = _shared_mm(a, b)
+    if not z_mm.size:
+        return False
+    one, other = (np.interp(z_mm, s.z_mm, as_array(getattr(s, name))).mean() for s in (a, b))
+    return bool(abs(one - other) > tolerance * one)
 
 
 def _acquisition(

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from ml.dose.acquisitions import Acquisition, Entered, group_acquisitions, is_identified
-from ml.dose.exposure import mean_along_z, varies
+from ml.dose.exposure import PARTIAL_SCAN, mean_along_z, varies
 from ml.dose.models import DEFAULT_MODEL, DoseModel, Subject
 from ml.dose.organs import exam_organs
 from ml.dose.regional import NO_CTDIVOL, NO_PHANTOM, TOO_CUT, OrganDose
@@ -240,7 +240,7 @@ def _notes(
         if a.ctdivol_source and no_current and not varies(a.ctdivol_mgy):
             notes.append("The images state no tube current, so CTDIvol is taken as even along z.")
         length_mm = sum(event.scan_length_mm or 0 for event in a.events)
-        if a.ctdivol_source and varies(a.ctdivol_mgy) and np.ptp(a.z_mm) < 0.6 * length_mm:
+        if a.ctdivol_source and varies(a.ctdivol_mgy) and np.ptp(a.z_mm) < PARTIAL_SCAN * length_mm:
             notes.append("The images show only part of the reported scan. Add the rest of them.")
         if any(not is_identified(s) or not is_identified(t) for s, t in combinations(a.scans, 2)):
             notes.append("Series with equal exposure and no time stamps were counted as one scan.")

@@ -31,7 +31,8 @@ _KEYWORDS = """SpecificCharacterSet ImageType FrameType SeriesInstanceUID StudyI
     SoftwareVersions ProtocolName SeriesDescription BodyPartExamined AcquisitionDate SeriesDate
     StudyDate KVP ConvolutionKernel ReconstructionAlgorithm SliceThickness SpiralPitchFactor
     CTDIPhantomTypeCodeSequence LossyImageCompression DataCollectionDiameter PatientPosition
-    PatientSex PatientAge RescaleType MultienergyCTCharacteristicsSequence ImageComments"""
+    PatientSex PatientAge RescaleType MultienergyCTCharacteristicsSequence ImageComments
+    FilterType"""
 HEADER_TAGS = (*map(tag_of, _KEYWORDS.split()), *PRIVATE_TAGS)
 
 
@@ -66,6 +67,7 @@ def read_series_header(tags: Tags, transfer_syntax: str) -> SeriesHeader:
         kernel=printable(kernel),
         processing=printable(", ".join(filter(None, notes))),
         reconstruction=reconstruction,
+        beam_filter=tags.text("FilterType"),
         thickness_mm=tags.positive("SliceThickness"),
         pitch=tags.positive("SpiralPitchFactor"),
         ctdi_phantom_cm=_ctdi_phantom(tags),

@@ -12,7 +12,10 @@ PRIVATE_TAGS = (0x00531040, 0x00531043, 0x01F7109B)
 
 _NONLINEAR_NAME = re.compile(
     r"(?<![a-z])(asir|mbir|veo|dlir|truefidelity|safire|admire|qir|idose|imr|aidr|aice|piqe"
-    r"|precise image|iterative)(?![a-z]{2})(?!\W*(0|off)\b)",
+    r"|precise image|iterative)(?![a-z]{2})(?!\W*(?:0|off)\b)(?:[\s_-]*(?:3d|v)\b)?[\s_-]*"
+    # A strength, but not a dose or a current.
+    r"(\d{2,3}(?= ?%)|\d(?![\d.,]|\s?m[ag])"
+    r"|(?:mild|std|str|low|med|high)(?=[a-z]*\b(?!\W*dose)))?",
     re.IGNORECASE,
 )
 # Siemens' older iterative kernels start with I or J. Newer ones add the strength as a second value.
@@ -44,7 +47,9 @@ def describe_reconstruction(tags: Tags) -> tuple[str, str, Reconstruction | None
     named = " ".join((kernel, *extras, tags.text("SeriesDescription"), tags.text("ImageComments")))
     iterative_kernel = siemens and _SIEMENS_ITERATIVE_KERNEL.fullmatch(kernel)
     reconstruction: Reconstruction | None = None
-    if iterative or iterative_kernel or _NONLINEAR_NAME.search(named):
+    if not iterative and not iterative_kernel and (match := _NONLINEAR_NAME.search(named)):
+        iterative.append(" ".join(filter(None, match.groups())).upper())
+    if iterative or iterative_kernel:
         reconstruction = "nonlinear"
     elif algorithm == "FILTER_BACK_PROJ" or (
         siemens and not extras and _SIEMENS_BACK_PROJECTION_KERNEL.fullmatch(kernel)

@@ -45,6 +45,7 @@ class SeriesHeader:
     # Iterative strength, monoenergetic level and whatever else changes the image under one kernel.
     processing: str = ""
     reconstruction: Reconstruction | None = None  # None unless the header proves it
+    beam_filter: str = ""  # the bowtie, and tin where there is one
     thickness_mm: float | None = None
     pitch: float | None = None
     ctdi_phantom_cm: CtdiPhantomCm | None = None

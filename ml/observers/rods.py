@@ -26,6 +26,7 @@ from ml.types import Floats, Interval
 ROD_MARGIN_MM = 3.0  # around a rod, which its blur may reach and which is not background
 BACKGROUND_SD_MM = 7.0
 CONTRAST_ROD_MM = 12.0  # the core of a rod this wide shows its true contrast under any blur
+LEAST_OF_NOMINAL = 0.95
 SIZES_THAT_SPEAK_FOR_A_TASK = (0.7, 1.6)  # times the task's diameter
 STRONGEST_CONTRAST_THAT_SPEAKS = 1.5  # times the task's contrast
 
@@ -123,7 +124,7 @@ class RodImages:
         return math.sqrt(max(expected, left) / count)
 
     def contrast(self, nominal_hu: float) -> Estimate:
-        """The true contrast of one material."""
+        """The contrast of one material, as its widest rod shows it."""
         same = [rod for rod in self.rods if self.nominal_hu(rod) == nominal_hu]
         widest = max(same, key=lambda rod: rod.diameter_mm)
         if widest.diameter_mm < CONTRAST_ROD_MM:
@@ -131,8 +132,7 @@ class RodImages:
         core = blurred_disc(self.noise, widest.diameter_mm - 5, None)
         core /= core[0, 0]
         share = float(self.answers(core, [widest])[0]) / nominal_hu
-        # A reconstruction that fades even this rod must not make the small ones look faithful.
-        return Estimate(nominal_hu * max(share, 0.7), self.answer_error(core, 1))
+        return Estimate(nominal_hu * max(share, 0.1), self.answer_error(core, 1))
 
 
 def measure_rods(
@@ -158,6 +158,9 @@ def measure_rods(
             contrast = contrasts[nominal_hu]
             answer_hu = float(images.answers(template, rods).mean()) * math.copysign(1, nominal_hu)
             error_hu, true_hu = images.answer_error(template, len(rods)), abs(contrast.value)
+            # A method that fades even the widest rod must not make the small ones look faithful.
+            at_most_hu = images.placed.module.contrast_at_most_hu
+            credited_hu = max(true_hu, LEAST_OF_NOMINAL * abs(nominal_hu), at_most_hu)
             d_prime = Estimate(answer_hu * per_hu, error_hu * per_hu)
             bounds = np.maximum(d_prime.interval, 0)
             results.append(
@@ -174,8 +177,8 @@ def measure_rods(
                     lauc_ci=Interval(*search.lauc(bounds).tolist()),
                     inserted_d_prime=true_hu * inserted_per_hu,
                     inserted_lauc=float(search.lauc(true_hu * inserted_per_hu)),
-                    response_ratio=Estimate(answer_hu / true_hu, error_hu / true_hu),
-                    contrast_error=contrast.standard_error / true_hu,
+                    response_ratio=Estimate(answer_hu / credited_hu, error_hu / credited_hu),
+                    contrast_error=contrast.standard_error / credited_hu,
                     blur_sensitivity_per_mm2=blur_sensitivity(noise, signal, template),
                     search=search,
                 )

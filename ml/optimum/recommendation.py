@@ -92,7 +92,8 @@ def disagree(points: Sequence[Point], model: Model) -> bool:
         return False
     fitted = model.inserted.at(np.array([point.ctdivol_mgy for point in points]))[0]
     return any(
-        abs(p.margin(model.target_lauc) - value) > max(LARGEST_MISFIT, 5 * p.log_d_prime.standard_error)
+        abs(p.margin(model.target_lauc) - value)
+        > max(LARGEST_MISFIT, 5 * p.log_d_prime.standard_error)
         for p, value in zip(points, fitted, strict=True)
     )
 

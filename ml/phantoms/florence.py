@@ -69,6 +69,12 @@ def find_florence(overview: Overview, uniform: set[int]) -> Placement | None:
         modules.append(
             PlacedModule(module, tuple(within), pose, overview.wed_cm(within) or whole_cm)
         )
+    if len({placed.module.name for placed in modules}) == 1:
+        # Without the other block beside it, a faded 55 HU block looks like the 45 HU one.
+        most_hu = ROD_CONTRASTS_HU[-1]
+        modules = [
+            replace(m, module=replace(m.module, contrast_at_most_hu=most_hu)) for m in modules
+        ]
     return Placement(NAME, LABEL, tuple(modules)) if modules else None
 
 

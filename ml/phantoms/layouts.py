@@ -48,6 +48,7 @@ class Module:
     rods: tuple[Rod, ...] = ()
     blanks: tuple[tuple[float, float], ...] = ()  # radius and angle of places that hold nothing
     ring_radius_mm: float = 0.0
+    contrast_at_most_hu: float = 0.0  # set where the rods may be stronger ones that were faded
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(ModuleKind):

@@ -24,6 +24,7 @@ from ml.types import Floats
 
 SMALLEST_RADIUS_MM = 18.0
 ELLIPTICAL = 0.008  # an irregularity below this is only that of the pixels
+LARGEST_GUESS = 1.03  # the most that the unseen ends of an oval may add to its WED
 LEAST_VISIBLE_SHARE = 0.4  # of a cut outline, for the rest to be inferred from an ellipse
 
 
@@ -126,12 +127,18 @@ def _describe(volume: Volume, image: Floats, grid: Grid, contour: NDArray[np.int
     # The contour runs through the centers of the outermost pixels, half a pixel inside the surface.
     inner_mm, outer_mm = sorted(d / 2 + grid.pixel_mm * 0.45 for d in diameters)
     is_cut = len(surface) < len(points)
+    regular = misfit <= 0.02
     if is_cut:  # take the missing part to be of the same material as the rest
         seen_mm2 = np.count_nonzero(body) * grid.pixel_mm**2
-        wed_cm *= math.sqrt(max(1.0, math.pi * inner_mm * outer_mm / seen_mm2))
-    if misfit > 0.02:
+        growth = math.sqrt(max(1.0, math.pi * inner_mm * outer_mm / seen_mm2))
+        wed_cm *= growth
+        # An arc of a circle fixes the rest. The flanks of an oval could end in many ways.
+        regular &= outer_mm < 1.03 * inner_mm or growth < LARGEST_GUESS
+    if not regular:
+        if is_cut:
+            x_mm, y_mm = ((points.min(axis=0) + points.max(axis=0)) / 2).tolist()
         inner_mm = float(np.hypot(*(surface - (x_mm, y_mm)).T).min())
-    size_cm = None if is_cut and misfit > 0.02 else wed_cm
+    size_cm = None if is_cut and not regular else wed_cm
     return Outline(x_mm, y_mm, inner_mm, outer_mm, size_cm, surface, is_cut, misfit)
 
 

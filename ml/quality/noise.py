@@ -19,6 +19,7 @@ MOST_PIXELS = 12_000_000  # bounds memory; this many already fix d' to a fractio
 LEAST_NOISE_HU = 0.2
 PADDING_MM = 8.0
 LONGEST_LAG_MM = 30.0
+FIXED_OVER_MM = 20.0
 SLICES_PER_BLOCK = 16
 NPS_BIN_PER_MM = 0.02
 
@@ -156,7 +157,9 @@ def extract_noise(volume: Volume, section: Section) -> Noise:
     by_lag = np.array([np.diagonal(gram, lag).mean() for lag in range(len(gram))])
     if by_lag[0] > 0 and not (len(gram) > 1 and by_lag[1] > 0.995 * by_lag[0]):
         fixed, correlation = _fixed_share(by_lag / by_lag[0], mask.sum() * grid.pixel_mm**2)
-        if fixed:
+        # Denoisers share noise over several mm, so it takes a longer section to call any fixed.
+        apart = np.ptp(volume.z_mm[slices]) >= FIXED_OVER_MM or np.ptp(volume.repeat[slices]) > 1
+        if fixed and apart:
             # The mean takes some noise with it; scale the rest back up to the noise's own variance.
             images -= images.mean(axis=0)
             images *= math.sqrt((1 - fixed) * by_lag[0] / (by_lag[0] - gram.mean()))

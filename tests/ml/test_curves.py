@@ -11,7 +11,13 @@ from hypothesis import strategies as st
 
 from benchmarks.accuracy import EFFICIENCY, simulate
 from benchmarks.truth import true_optimum_mgy
-from ml.analysis.curves import compare_curves, fit_curve, group_into_curves, match_reference
+from ml.analysis.curves import (
+    check_reference,
+    compare_curves,
+    fit_curve,
+    group_into_curves,
+    match_reference,
+)
 from ml.observers.task import Task
 from ml.optimum.recommendation import Target, saving
 from ml.simulation.layouts import build_phantom
@@ -151,7 +157,14 @@ def test_a_second_reconstruction_of_the_same_photons_adds_no_certainty():
 
 @pytest.mark.parametrize(
     "other",
-    [{"kvp": 100}, {"kernel": "B70"}, {"processing": "3"}, {"thickness_mm": 5}, {"station": "B"}],
+    [
+        {"kvp": 100},
+        {"beam_filter": "SN_DE"},
+        {"kernel": "B70"},
+        {"processing": "3"},
+        {"thickness_mm": 5},
+        {"station": "B"},
+    ],
 )
 def test_only_dose_and_description_may_differ_on_a_curve(other):
     a, b, c = exact(DOSES[:3])
@@ -230,3 +243,20 @@ def test_real_rods_correct_a_reconstruction_that_blurs_faint_objects():
     # Taken for linear, the same scans would have asked for too little.
     naive = fit_curve([replace(e, reconstruction="linear") for e in evidence])
     assert naive.optimum.recommended_mgy < need_mgy
+
+
+def test_one_scan_of_another_reconstruction_at_a_dose_of_its_own_is_noticed():
+    curve = fit_curve(exact((1.5, 3, 6), need_mgy=2.4) + exact((16,), need_mgy=8))
+    assert curve.optimum.recommended_mgy is None
+    assert "Regroup" in " ".join(curve.advice)
+
+
+def test_thicker_slices_neither_win_nor_match_a_reference():
+    thin = exact(DOSES)
+    thick = [
+        replace(e, header=replace(e.header, thickness_mm=5)) for e in exact(DOSES, need_mgy=4.5)
+    ]
+    assert compare_curves(thin, thick).verdict == "inconclusive"
+    assert "thicker than the lesion" in " ".join(fit_curve(thick).advice)
+    with pytest.raises(UnusableInput, match="Thicker"):
+        check_reference(thin, thick)

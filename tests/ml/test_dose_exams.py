@@ -8,6 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from ctqa_site.commands import main
+from ml.dose.exposure import reported_dose
+from ml.formats.events import DoseEvent
+from ml.formats.volume import SeriesHeader
 from tests.ml import torsos
 from tests.ml.ct_files import (
     HEAD_PHANTOM,
@@ -198,6 +201,7 @@ def test_missing_slices_are_weighed_by_length_until_too_many_are_gone(dose):
         ({"AcquisitionTime": "101500"}, {"AcquisitionTime": "101500"}, 1),
         ({"AcquisitionTime": "101500"}, {"AcquisitionTime": "101540"}, 2),
         ({"AcquisitionNumber": 1}, {"AcquisitionNumber": 2}, 2),
+        ({"AcquisitionTime": "120000"}, {"AcquisitionTime": "120000", "CTDIvol": 20.0}, 3),
         ({}, {}, 1),
         ({}, {"CTDIvol": 20.0}, 3),
     ],
@@ -298,3 +302,20 @@ def test_real_partial_scans_get_ssde_and_no_organ_dose(reference_data, name):
     (exam,) = json.loads(run(reference_data / f"patients/{name}.zip", "--json").stdout)["exams"]
     assert exam["ssde_mgy"]
     assert all(organ["dose_mgy"] is None and organ["reason"] for organ in exam["organs"])
+
+
+@pytest.mark.parametrize(("highest_ma", "expected_mgy"), [(500, 12.8), (250, None)])
+def test_part_of_a_modulated_scan_gets_its_own_share_of_the_reported_dose(highest_ma, expected_mgy):
+    event = DoseEvent(
+        event_uid="1.5",
+        study_uid="1",
+        ctdivol_mgy=8,
+        scan_length_mm=300,
+        tube_current_ma=(250,),
+        max_tube_current_ma=highest_ma,
+    )
+    z_mm = np.arange(0, 20.0, 5)
+    found = reported_dose(
+        SeriesHeader(series_uid="1"), ["1.5"] * 4, z_mm, np.full(4, 400.0), [event]
+    )
+    assert (found and found.ctdivol_mgy.mean()) == pytest.approx(expected_mgy)

@@ -345,3 +345,16 @@ def test_real_scans_give_pydicoms_pixels_inside_the_field(reference_data, name, 
 def test_a_photon_counting_scan_has_its_voltage_and_energy(reference_data):
     header = read_paths([reference_data / "phantoms/mercury-siemens.zip"]).series[0].header
     assert (header.kvp, header.processing, header.ctdi_phantom_cm) == (120, "80 keV", 32)
+
+
+@pytest.mark.parametrize(
+    ("description", "processing"),
+    [
+        ("AIDR 3D STR 4mGy", "AIDR STR"),
+        ("ASiR-V 40% 200mA", "ASIR 40"),
+        ("IMR 5mGy", "IMR"),
+        ("DLIR high dose", "DLIR"),
+    ],
+)
+def test_a_method_named_only_in_the_description_parts_curves(tmp_path, description, processing):
+    assert header_of(tmp_path, SeriesDescription=description).processing == processing

@@ -230,3 +230,17 @@ def test_a_table_that_the_phantom_lies_on_is_left_out(hollow):
     found = measure(plus(volume, 1200 * table - 1100 * foam))
     assert found.wed_cm == pytest.approx(20, rel=0.015)
     assert found.ttf.ttf50_per_mm == pytest.approx(0.38, rel=0.04)
+
+
+def test_an_oval_with_its_ends_cut_off_has_no_size():
+    volume = water(6, scanner=Scanner(matrix=300, pixel_mm=0.9), scene=(Shape(500, 500, 1000),))
+    x, y = places_mm(volume)
+    outside = abs(x / 170) ** 2.5 + abs(y / 110) ** 2.5 > 1
+    assert measure(plus(volume, -1000 * outside)).wed_cm is None
+
+
+def test_noise_that_lingers_over_a_few_slices_is_not_a_fixed_pattern():
+    lingering = water(6, seed=4, scanner=replace(SMALL, slice_correlation=0.95))
+    inside = np.hypot(*places_mm(lingering)) < 95
+    found = measure(plus(water(6), 0.65 * lingering.hu * inside))
+    assert found.d_prime == pytest.approx(TRUE_D_PRIME / math.hypot(1, 0.65), rel=0.04)

@@ -114,6 +114,7 @@ def test_a_field_of_one_rod_is_the_papers_phantom(diameter_mm, contrast_hu):
     (result,) = found.rods
     assert survey(volume).phantom == "florence"
     assert (result.diameter_mm, result.contrast_hu) == (diameter_mm, contrast_hu)
+    assert found.rod_ratio is None
     assert found.wed_cm == pytest.approx(27.0, rel=0.01)
     truth = true_d_prime(scanner, task, 6.5, OBSERVERS["npw"].efficiency)
     assert result.d_prime == pytest.approx(truth, rel=0.13)
@@ -182,3 +183,18 @@ def test_pictures_show_the_lesion_and_the_rods_where_they_say():
         assert center_hu == pytest.approx(example.contrast_hu, abs=3)
     rod = next(o for o in overlays(volume, found) if o.label == "3 mm")
     assert volume.hu[rod.slices[0], round(rod.circle_px[1]), round(rod.circle_px[0])] > 9
+
+
+def test_a_method_that_fades_every_rod_is_not_taken_for_a_faithful_one():
+    acr = layout("acr464")
+    module = acr.parts[1].module
+    faded = replace(module, rods=tuple(replace(rod, hu=90 + 0.7 * 6) for rod in module.rods))
+    parts = tuple(replace(p, module=faded) if p.module == module else p for p in acr.parts)
+    volume = scanned(replace(acr, parts=parts), scanner=replace(SCANNER, noise_at_10_mgy_hu=2))
+    assert measure(volume).rod_ratio.value < 0.75
+
+
+def test_a_lone_block_of_the_papers_phantom_may_be_the_stronger_one_faded():
+    blocks = ((rod_block(45), 14), (PMMA_BLOCK, 10))
+    found = measure(scan(blocks, Scanner(matrix=416, pixel_mm=0.8), ctdivol_mgy=10, seed=3))
+    assert found.rod_ratio.value < 45 / 55 + 0.03
