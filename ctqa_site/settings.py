@@ -1,12 +1,14 @@
-"""Settings. Everything that a site keeps lies in the folder that CTQA_DATA_DIR names."""
+"""Settings, from the CTQA_ environment variables that docs/deployment.md lists."""
 
 import os
 import secrets
 import tempfile
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, urlsplit
 
+import dj_database_url
 from platformdirs import user_data_path
 
 PACKAGE_DIR = Path(__file__).resolve().parent
@@ -36,6 +38,20 @@ ROOT_URLCONF = "ctqa_site.urls"
 USE_I18N = False
 TIME_ZONE = "UTC"
 
+# Where users reach the site, if that is through a TLS proxy.
+SITE_URL = os.environ.get("CTQA_URL", "").rstrip("/")
+TRUSTED_PROXY = os.environ.get("CTQA_PROXY", "127.0.0.1")
+if SITE_URL:
+    _url = urlsplit(SITE_URL)
+    if _url.scheme != "https" or not _url.hostname or _url.path:
+        raise SystemExit("CTQA_URL must look like https://ctqa.example.org, with no path.")
+    ALLOWED_HOSTS = [_url.hostname]
+    CSRF_TRUSTED_ORIGINS = [SITE_URL]
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = _url.netloc
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -61,9 +77,11 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "apps.core.health.probes",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "apps.core.middleware.protective_headers",
+    "apps.core.faults.logging_requests",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -92,7 +110,7 @@ TEMPLATES = [
 ]
 
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-DATABASES = {
+DATABASES: dict[str, Any] = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": DATA_DIR / "ctqa.sqlite3",
@@ -105,6 +123,13 @@ DATABASES = {
         },
     }
 }
+if _database_url := os.environ.get("CTQA_DATABASE_URL"):
+    if urlsplit(_database_url).scheme not in ("postgres", "postgresql"):
+        raise SystemExit("CTQA_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.")
+    DATABASES["default"] = dj_database_url.parse(
+        _database_url, engine="ctqa_site.postgresql", conn_max_age=None, conn_health_checks=True
+    )
+    DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
@@ -128,6 +153,17 @@ MAX_REQUEST_BYTES = 2 * 2**30
 FILE_UPLOAD_MAX_MEMORY_SIZE = 20 * 2**20
 
 CELERY_BROKER_URL = f"sqla+sqlite:///{quote(str(DATA_DIR / 'broker.sqlite3'))}"
+if REDIS_URL := os.environ.get("CTQA_REDIS_URL", ""):
+    if urlsplit(REDIS_URL).scheme not in ("redis", "rediss"):
+        raise SystemExit("CTQA_REDIS_URL must look like redis://:PASSWORD@HOST:6379/0.")
+    CELERY_BROKER_URL = REDIS_URL
+    # A request does not wait for a broker that is down. Its job's row is sent again later.
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"max_retries": 0, "socket_connect_timeout": 1}
+    CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0}
+    CELERY_BROKER_CONNECTION_MAX_RETRIES = None  # but a worker does
+# Together, these keep a busy worker from holding jobs that an idle one could do.
+CELERY_TASK_ACKS_LATE = True
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
@@ -162,13 +198,18 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
 }
 
+_LOG_FORMAT = "json" if os.environ.get("CTQA_LOG_FORMAT") == "json" else "plain"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "apps.core.logs.JsonFormatter"},
+    },
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": _LOG_FORMAT}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {
+        "apps": {"level": "INFO" if _LOG_FORMAT == "json" else "WARNING"},
         "django.request": {"level": "ERROR"},
         "waitress.queue": {"level": "ERROR"},
         # pydicom quotes the header values that it dislikes, and those may name a patient.

@@ -1,4 +1,4 @@
-"""The Celery workers that `ctqa serve` keeps alive beside the web server."""
+"""The Celery workers that `ctqa serve` and `ctqa worker` keep alive."""
 
 import logging
 import multiprocessing
@@ -8,6 +8,9 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from django.conf import settings
+from django.db import connection
 
 from ctqa_site.celery import app
 
@@ -68,21 +71,29 @@ def _logging_errors() -> Iterator[None]:
         yield
     except Exception:
         logger.exception("Looking after the jobs failed")
+        connection.close()  # it may be broken
+
+
+def empty_embedded_broker() -> None:
+    """It keeps every message that it ever delivered. The Job rows are the truth."""
+    from apps.core.models import Queue
+
+    if not settings.REDIS_URL:
+        with app.connection_for_write() as broker:
+            for queue in Queue.values:
+                broker.default_channel.queue_purge(queue)
 
 
 @contextmanager
-def supervised_workers() -> Iterator[None]:
-    """Run a worker per queue for as long as the block lasts, and replace any that dies."""
+def supervised_workers(count: int) -> Iterator[None]:
+    """Run `count` workers on the main queue and one on each other, and replace any that dies."""
     from apps.core import jobs
     from apps.core.models import Queue
 
-    # The embedded broker keeps every message it ever delivered. The Job rows are the truth.
-    with app.connection_for_write() as connection:
-        for queue in Queue.values:
-            connection.default_channel.queue_purge(queue)
     jobs.send_waiting()
     stopping = threading.Event()
-    supervisors = [threading.Thread(target=_supervise, args=(q, stopping)) for q in Queue.values]
+    queues = Queue.values + [Queue.MAIN.value] * (count - 1) if count else []
+    supervisors = [threading.Thread(target=_supervise, args=(q, stopping)) for q in queues]
     for supervisor in supervisors:
         supervisor.start()
     try:

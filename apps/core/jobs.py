@@ -7,18 +7,19 @@ more than once, and must give the same outcome when it does.
 
 import logging
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import DatabaseError, connection, transaction
+from django.db import Error, connection, transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from apps.core import broker
+from apps.core import broker, disk
 from apps.core.models import UNFINISHED, Job, JobStatus, Queue
 from ml.types import UnusableInput
 
@@ -110,17 +111,30 @@ def cancel(job: Job) -> None:
     _fail(Job.objects.filter(pk=job.pk, status__in=UNFINISHED), "It was canceled.")
 
 
+def _same_work(job: Job) -> QuerySet[Job]:
+    return Job.objects.filter(handler=job.handler, subject=job.subject)
+
+
+# A transaction waits for any that has found this job queued and counts on it to see its writes.
+@transaction.atomic
+def _claim(pk: int, worker: str) -> Job | None:
+    waiting = Job.objects.filter(pk=pk, status=JobStatus.QUEUED)
+    job = waiting.first()
+    # However many workers there are, one subject has one at a time. That one sends for the next.
+    if job is None or _same_work(job).filter(status=JobStatus.RUNNING).exists():
+        return None
+    job.attempts += 1
+    now = timezone.now()
+    claim = {"status": JobStatus.RUNNING, "worker": worker, "attempts": job.attempts}
+    return job if waiting.update(heartbeat_at=now, **claim) else None
+
+
 def run(pk: int, worker: str) -> None:
     """Run a job, unless another worker has claimed it."""
-    claimed = Job.objects.filter(pk=pk, status=JobStatus.QUEUED).update(
-        status=JobStatus.RUNNING,
-        worker=worker,
-        attempts=F("attempts") + 1,
-        heartbeat_at=timezone.now(),
-    )
-    if not claimed:
+    job = _claim(pk, worker)
+    if job is None:
         return
-    job = Job.objects.get(pk=pk)
+    start = time.perf_counter()
     # Empty once this worker has been given up for dead, so that it cannot undo its successor.
     mine = Job.objects.filter(pk=pk, status=JobStatus.RUNNING, worker=worker, attempts=job.attempts)
 
@@ -132,11 +146,18 @@ def run(pk: int, worker: str) -> None:
         with _heartbeat(mine):
             import_string(job.handler)(job.subject, progress)
     except _Withdrawn:
-        pass
+        outcome = "withdrawn"
     except Exception as error:
+        outcome = "failed"
         _fail(mine, _cause(error))
     else:
+        outcome = "done"
         mine.update(status=JobStatus.DONE, progress=1, step="", finished_at=timezone.now())
+    fields = {"job": pk, "handler": job.handler, "attempt": job.attempts, "outcome": outcome}
+    fields["duration_ms"] = round(1000 * (time.perf_counter() - start))
+    logger.info("Job %s: %s", pk, outcome, extra={"fields": fields})
+    for waiting in _same_work(job).filter(status=JobStatus.QUEUED):
+        _send(waiting)
 
 
 def _fail(jobs: QuerySet[Job], cause: str) -> None:
@@ -150,6 +171,8 @@ def _cause(error: Exception) -> str:
     name = type(error).__name__
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("A job failed with %s:\n%s", name, frames)
+    if disk.is_full(error):
+        return disk.FULL
     if isinstance(error, OSError) and error.strerror:
         return f"The data folder could not be used: {error.strerror}."
     if isinstance(error, MemoryError):
@@ -163,8 +186,10 @@ def _heartbeat(job: QuerySet[Job]) -> Iterator[None]:
 
     def beat() -> None:
         while not done.wait(settings.JOB_HEARTBEAT_S):
-            with suppress(DatabaseError):  # the next beat tries again
+            try:
                 job.update(heartbeat_at=timezone.now())
+            except Error:
+                connection.close()  # the next beat tries a new one
         connection.close()
 
     threading.Thread(target=beat, daemon=True).start()
@@ -174,6 +199,7 @@ def _heartbeat(job: QuerySet[Job]) -> Iterator[None]:
         done.set()
 
 
+@transaction.atomic
 def _requeue(orphans: QuerySet[Job]) -> None:
     _fail(
         orphans.filter(attempts__gte=MAX_ATTEMPTS),
@@ -206,5 +232,6 @@ def recover_stale(queue: str = Queue.MAIN) -> None:
     stale = Q(heartbeat_at__lt=timezone.now() - STALE_AFTER)
     if running.filter(stale).exists():
         _requeue(running.filter(stale))
-    elif waiting.filter(stale).exists() and not running.exists():
+    # Jobs start in order, so one that waits for no older job has lost its message.
+    elif (first := waiting.filter(stale).last()) and not running.filter(pk__lt=first.pk).exists():
         send_waiting([queue])

@@ -7,14 +7,22 @@ from itertools import repeat
 from typing import Any
 
 from django.db import connection, transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apps.doses.models import Event
-from ml.formats.events import Columns, DoseEvent, from_columns, merge_events, to_columns
+from ml.formats.events import TABLE_KEY, Columns, DoseEvent, from_columns, merge_events, to_columns
 
 _TABLE = Event._meta.db_table
 _DEFAULTS = {f.name: None if f.default is MISSING else f.default for f in fields(DoseEvent)}
 _LISTS = ("tube_kvp", "tube_current_ma")
 _BATCH = 5000  # events to a transaction, so that no other writer waits long
+
+
+def counted(rows: QuerySet[Event]) -> QuerySet[Event]:
+    """Without a table's events where a dose report has given the same study under event UIDs."""
+    stand_in = Q(event_uid__startswith=TABLE_KEY)
+    reported = Event.objects.filter(~stand_in, study_uid=OuterRef("study_uid"))
+    return rows.filter(Q(study_uid__startswith=TABLE_KEY) | ~stand_in | ~Exists(reported))
 
 
 def store_events(events: Sequence[DoseEvent]) -> int:
@@ -41,14 +49,14 @@ def _stored(columns: Columns, name: str) -> Iterable[Any]:
     return map(json.dumps, columns[name]) if name in _LISTS else columns[name]
 
 
-def _insert(columns: Columns, origin: int | None) -> tuple[str, list[tuple[Any, ...]]]:
+def _insert(columns: Columns, origin: int | None) -> tuple[str, Any]:
     absent = {n: v for n, v in _DEFAULTS.items() if n not in columns and v is not None}
     constants = {n: "[]" if n in _LISTS else v for n, v in absent.items()} | {"origin": origin}
     names = [*columns, *constants]
     values = [*(_stored(columns, name) for name in columns), *map(repeat, constants.values())]
     marks = ", ".join(["%s"] * len(names))
     sql = f"INSERT INTO {_TABLE} ({', '.join(names)}) VALUES ({marks}) ON CONFLICT DO NOTHING"
-    return sql, list(zip(*values, strict=False))
+    return sql, zip(*values, strict=False)
 
 
 def _merge(cursor: Any, columns: Columns) -> None:

@@ -15,6 +15,7 @@ from apps.core import jobs, store
 from apps.core.models import Job
 from apps.core.records import fingerprint, from_json, to_json
 from apps.doses.dose_models import model_in_use, record_choice
+from apps.doses.events import counted
 from apps.doses.models import Estimate, Event, Exam, Part, Picture, StoredOutline
 from apps.scans import services as scans
 from apps.scans.models import Kind, Series
@@ -189,6 +190,8 @@ def _measure(part: Part) -> None:
     part.inputs_hash, part.record = _inputs_hash(part.series), to_json(measured)
     with transaction.atomic():
         if Part.objects.filter(pk=part.pk).update(inputs_hash=part.inputs_hash, record=part.record):
+            replaced = list(part.pictures.values_list("file", flat=True))
+            transaction.on_commit(lambda: store.discard(replaced))
             part.pictures.all().delete()
             Picture.objects.bulk_create(pictures)
 
@@ -197,7 +200,7 @@ def events_for(study_uid: str, event_uids: Iterable[str]) -> list[DoseEvent]:
     """A study's events, and those that its images name even if a PACS has merged studies."""
     named = Q(event_uid__in=set(event_uids))
     rows = Event.objects.filter(named | Q(study_uid=study_uid) if study_uid else named)
-    return [row.event for row in rows.order_by("event_uid")]
+    return [row.event for row in counted(rows).order_by("event_uid")]
 
 
 def _outlines(exam: Exam, measured: list[Scan]) -> list[Outline]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from django.core.files.uploadedfile import UploadedFile
 
+from apps.core import disk
 from ml.formats.sources import MAX_FILES, READ_ERRORS
 from ml.formats.volume import Skipped
 from ml.types import UnusableInput
@@ -30,6 +31,7 @@ def write_part(folder: Path, number: int, offset: int, part: UploadedFile) -> in
     size = path.stat().st_size if path.exists() else 0
     if offset > size:
         raise UnusableInput(f"File {number} has {size} bytes so far. Go on from that offset.")
+    disk.require_room(part.size or 0)
     folder.mkdir(parents=True, exist_ok=True)
     path.touch()
     with path.open("r+b") as file:

@@ -91,7 +91,11 @@ class UploadViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
             raise UnusableInput("Send the files as multipart form data: curl -F files=@scans.zip")
         upload = uploads.begin(signed_in_user(request))
         if files:
-            uploads.receive(upload, ((number, 0, file) for number, file in enumerate(files, 1)))
+            try:
+                uploads.receive(upload, ((n, 0, file) for n, file in enumerate(files, 1)))
+            except (OSError, UnusableInput):
+                uploads.discard(upload)  # its sender never learns of it, and it may fill the disk
+                raise
             uploads.finish(upload)
         return Response(self.get_serializer(upload).data, status.HTTP_201_CREATED)
 

@@ -7,7 +7,10 @@ import click
 
 from ml.types import UnusableInput
 
-SUBCOMMANDS = ("serve", "manage", "analyze", "lroc", "dose", "what-if", "events", "plan")
+SUBCOMMANDS = (
+    *("serve", "worker", "backup", "restore", "manage"),
+    *("analyze", "lroc", "dose", "what-if", "events", "plan"),
+)
 
 
 class LazyGroup(click.Group):

@@ -25,6 +25,8 @@ def work(subject, progress):
         jobs.cancel(Job.objects.get())
         progress(0.5, "Half way")
         calls.append("went on")
+    if subject == "asked again" and len(calls) == 1:
+        jobs.run(queue(subject).pk, "second")
     if subject == "overtaken" and len(calls) == 1:
         jobs.release("first", crashed=True)
         jobs.run(Job.objects.get().pk, "second")
@@ -144,3 +146,18 @@ def test_long_training_does_not_hide_a_lost_message(sent):
     Job.objects.create(queue="training", status="running")
     jobs.recover_stale()
     assert sent == [job.pk, job.pk]
+
+
+def test_one_subject_has_one_worker_at_a_time(sent):
+    jobs.run(queue("asked again").pk, "first")
+    second = Job.objects.get(status="queued")
+    assert calls == ["asked again"]
+    assert sent[-2:] == [second.pk, second.pk]
+
+
+def test_a_lost_message_shows_when_a_younger_job_has_started(sent):
+    lost, younger = queue("a"), queue("b")
+    silent_for_long()
+    Job.objects.filter(pk=younger.pk).update(status="running", heartbeat_at=timezone.now())
+    jobs.recover_stale()
+    assert sent == [lost.pk, younger.pk, lost.pk]

@@ -1,0 +1,55 @@
+"""Every request leaves a line in the log, and a fault of the machine gets a clear answer."""
+
+import logging
+import sys
+import time
+
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
+from django.views import defaults
+
+from apps.core import disk
+from apps.core.middleware import View
+
+logger = logging.getLogger(__name__)
+
+
+def _refusal(request: HttpRequest, status: int, cause: str) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": cause}, status=status)
+    # Without the request, whose user could not be read from a database that is down.
+    return HttpResponse(render_to_string("core/fault.html", {"cause": cause}), status=status)
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """The answer to an exception that nothing has caught, in a view or in middleware."""
+    error = sys.exception()
+    if error and disk.is_full(error):
+        return _refusal(request, 507, disk.FULL)
+    if isinstance(error, OperationalError):
+        return _refusal(request, 503, "The database is busy or out of reach. Try again.")
+    return defaults.server_error(request)
+
+
+def logging_requests(get_response: View) -> View:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        start = time.perf_counter()
+        # No database can search for a NUL.
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            response = _refusal(request, 400, "An address cannot hold a NUL character.")
+        else:
+            response = get_response(request)
+        # The route and not the address, which can hold a key or a search for a patient.
+        route = request.resolver_match and request.resolver_match.view_name
+        fields = {
+            "method": request.method,
+            "route": route,
+            "status": response.status_code,
+            "duration_ms": round(1000 * (time.perf_counter() - start)),
+            "client": request.META.get("REMOTE_ADDR"),
+        }
+        logger.info("%(method)s %(route)s: %(status)s", fields, extra={"fields": fields})
+        return response
+
+    return middleware

@@ -1,0 +1,38 @@
+"""What the commands that work on a site share."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+
+@contextmanager
+def opened_site() -> Iterator[None]:
+    """Set Django up. A fault of the disk or the database ends the command with its cause."""
+    import django
+    from django.db import OperationalError
+
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctqa_site.settings")
+    try:
+        django.setup()
+    except OSError as error:
+        raise click.ClickException(
+            f"The data folder cannot be used ({error}). Name another in CTQA_DATA_DIR."
+        ) from error
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as orderly as Ctrl+C
+    try:
+        yield
+    except OperationalError as error:
+        cause = str(error).partition("\n")[0]
+        raise click.ClickException(f"The database cannot be used: {cause}") from error
+    except OSError as error:
+        raise click.ClickException(f"A file cannot be used: {error}") from error
+
+
+def contents(manifest: dict[str, Any]) -> str:
+    sizes = manifest["files"].values()
+    rows = sum(manifest["rows"].values())
+    return f"{rows:,} rows and {len(sizes):,} files ({sum(sizes) / 2**20:,.0f} MiB)"

@@ -1,0 +1,38 @@
+"""Bringing the database to this version, never without a way back."""
+
+from pathlib import Path
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db.migrations.loader import MigrationLoader
+from django.utils import timezone
+
+from ctqa_site import backups
+from ml.types import UnusableInput
+
+
+def is_current() -> bool:
+    applied = backups.applied_migrations()
+    backups.check_known(applied, "The database")
+    return set(applied) == set(MigrationLoader(None).graph.nodes)
+
+
+def upgrade() -> Path | None:
+    """Migrate if that is needed. Returns the backup that was made first, if there was data."""
+    backup = None
+    applied = backups.applied_migrations()
+    if not applied and any(settings.STORE_DIR.glob("*")):
+        # A site on this database would take every one of those files for litter, and delete it.
+        raise UnusableInput(
+            f"The database is empty, but {settings.STORE_DIR} holds a site's files. "
+            "Check CTQA_DATABASE_URL. To change the database, use `ctqa backup` and `ctqa restore`."
+        )
+    # The folder is made after the first migration, so without it that one was cut short.
+    first_start = not settings.STORE_DIR.exists()
+    if not (current := is_current()) and applied:
+        backup = settings.DATA_DIR / "backups" / f"{timezone.now():before-upgrade-%Y%m%d-%H%M%S}"
+        backups.back_up(backup, linking=True)
+    if not current or first_start:
+        call_command("migrate", verbosity=0, skip_checks=False)
+    settings.STORE_DIR.mkdir(exist_ok=True)
+    return backup
