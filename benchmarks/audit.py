@@ -11,13 +11,15 @@ import datetime
 import os
 import statistics
 import tempfile
+import threading
 import time
-import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pydicom
 from openpyxl import Workbook
 
@@ -97,6 +99,21 @@ def timed(action: Callable[[], Any]) -> tuple[float, float]:
     return time.perf_counter() - wall, time.process_time() - processor
 
 
+@contextmanager
+def watching_memory(label: str) -> Iterator[None]:
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    done.set()
+    print(f"{label} took at most {(max(samples) - samples[0]) >> 20} MiB more memory")
+
+
 def run(folder: Path, events: int, reports: Path | None) -> None:
     import ctqa_site.wsgi  # noqa: F401 (sets Django up, so it must come first)
 
@@ -130,7 +147,8 @@ def run(folder: Path, events: int, reports: Path | None) -> None:
             )
 
     write_table(table := folder / "table.csv", events)
-    read(table, "CSV import")
+    with watching_memory("It"):
+        read(table, "CSV import")
     write_table(table, events // 10, first=events)
     read(table, "")
     read(table, "CSV again")
@@ -138,7 +156,8 @@ def run(folder: Path, events: int, reports: Path | None) -> None:
     read(as_workbook(table), "XLSX import")
 
     services.request_audit(simulated=False)
-    print("Audit job: {:.1f} s ({:.1f} s of processor time)".format(*timed(work)))
+    with watching_memory("It"):
+        print("Audit job: {:.1f} s ({:.1f} s of processor time)".format(*timed(work)))
     audit = Audit.objects.get()
     print(f"{audit.counts['exams']:,} exams, {len(audit.rows)} protocols")
     protocol = audit.rows[0]["protocol"]
@@ -172,14 +191,6 @@ def run(folder: Path, events: int, reports: Path | None) -> None:
             f"{stored[0] / walk[0]:.2f} times a pydicom walk "
             f"({stored[1] / walk[1]:.2f} by processor time)"
         )
-
-    for step, rows in enumerate((150_000, 300_000) if events >= 300_000 else (), 3):
-        write_table(table, rows, first=step * events)
-        tracemalloc.start()
-        read(table, "")
-        peak_mib = tracemalloc.get_traced_memory()[1] >> 20
-        print(f"Importing {rows:,} rows allocates at most {peak_mib} MiB")
-        tracemalloc.stop()
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ _ABOUT = ("scanner_name", "name", "protocol")
 
 
 def _flat(record: Row, prefix: str = "") -> Row:
-    flat = {}
+    flat: Row = {}
     for name, value in record.items():
         if name.endswith("ci_mgy"):
             value = dict(zip(("low", "high"), value or (None, None), strict=True))

@@ -1,6 +1,7 @@
 """What the database holds, in the shapes that ml.audit takes."""
 
 from collections import defaultdict
+from dataclasses import fields
 from functools import cache
 
 import pandas as pd
@@ -11,6 +12,7 @@ from apps.audits import naming, signoff
 from apps.audits.models import Expectation, ReferenceLevel
 from apps.audits.software import History
 from apps.detectability.recommendations import current_curves
+from apps.doses.events import counted
 from apps.doses.models import Event, Exam
 from apps.protocols.models import Protocol
 from apps.scans.models import Kind, Series
@@ -37,7 +39,7 @@ def _events(simulated: bool) -> pd.DataFrame:
         study_uid__in=phantoms
     )
     with connection.cursor() as cursor:
-        cursor.execute(*events.order_by().values_list(*_COLUMNS).query.sql_with_params())
+        cursor.execute(*counted(events).order_by().values_list(*_COLUMNS).query.sql_with_params())
         parts = [_frame(rows) for rows in iter(lambda: cursor.fetchmany(_ROWS_AT_ONCE), [])]
     if not parts:
         return _frame([])
@@ -128,7 +130,9 @@ def gather_subjects(simulated: bool) -> tuple[dict[int, Subject], dict[int, str]
             reconstruction=expected.reconstruction,
             expected_low_mgy=expected.low_mgy,
             expected_high_mgy=expected.high_mgy,
-            level=level and Level(**{name: getattr(level, name) for name in Level.__annotations__}),
+            level=Level(**{f.name: getattr(level, f.name) for f in fields(Level)})
+            if level
+            else None,
             level_by_name=stated is None,
             needs=tuple(needs[protocol.pk]),
             versions=tuple(Version(v.number, str(v.starts_on), v.reconstruction) for v in versions),

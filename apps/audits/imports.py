@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audits.models import ImportStatus, SavedMapping, TableImport
-from apps.core import jobs
+from apps.core import disk, jobs
 from apps.core.models import Job
 from apps.core.records import fingerprint, to_json
 from apps.doses.events import store_columns
@@ -23,6 +23,8 @@ from ml.formats.column_map import ColumnMap
 from ml.formats.event_tables import Question, Tally
 from ml.formats.events import DoseEvent, from_columns
 from ml.formats.reading import Inventory
+from ml.formats.sources import READ_ERRORS, unreadable
+from ml.formats.volume import Skipped
 from ml.types import UnusableInput
 
 WAITS_FOR = timedelta(days=1)
@@ -31,12 +33,22 @@ PREVIEW_EVENTS = 8
 _UNDONE_AT_ONCE = 20_000
 
 
-def begin(file: IO[bytes], user: User | None) -> TableImport:
+def begin(file: IO[bytes], user: User | None, came_as: str = "") -> TableImport:
     discard_abandoned()
-    table = TableImport.objects.create(user=user)
-    table.path.parent.mkdir(parents=True, exist_ok=True)
-    with table.path.open("wb") as copy:
-        shutil.copyfileobj(file, copy)
+    # An upload's import may run twice, and must then find the table that it began.
+    known = TableImport.objects.filter(came_as=came_as).first() if came_as else None
+    if known and jobs.jobs_of(import_table, known.pk).exists():
+        return known
+    table = known or TableImport.objects.create(user=user, came_as=came_as)
+    try:
+        table.path.parent.mkdir(parents=True, exist_ok=True)
+        with table.path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        disk.require_room()
+    except OSError:
+        table.path.unlink(missing_ok=True)
+        table.delete()
+        raise
     _queue(table)
     return table
 
@@ -44,13 +56,26 @@ def begin(file: IO[bytes], user: User | None) -> TableImport:
 def take_tables(upload: Upload, inventory: Inventory, **_: Any) -> list[dict[str, str]]:
     """Tables that came with an ordinary upload."""
     notes = []
-    for kind, source in inventory.attachments:
-        if kind == "table":
+    for number, (kind, source) in enumerate(inventory.attachments):
+        if kind != "table":
+            continue
+        try:
             with source.open() as file:
-                table = begin(file, upload.user)
-            notes.append(
-                {"text": f"{table} is read on its own page.", "page": table.get_absolute_url()}
-            )
+                columns = column_map.guess_columns(header := event_tables.read_header(file))
+                if not (columns.keys() & set(column_map.DOSE_FIELDS) or _saved_for(header)):
+                    raise UnusableInput(
+                        "No column is named CTDIvol or DLP. If this is a dose table, import it "
+                        "under Audit, where you can choose its columns."
+                    )
+                file.seek(0)
+                table = begin(file, upload.user, f"{upload.pk} {number}")
+        except (UnusableInput, *READ_ERRORS) as error:
+            if disk.is_full(error):  # the import must fail, so that the file is kept
+                raise
+            reason = str(error) if isinstance(error, UnusableInput) else unreadable(error)
+            inventory.skipped.append(Skipped(source.label, reason))
+        else:
+            notes.append({"text": f"{table} has its own page.", "page": table.get_absolute_url()})
     return notes
 
 
@@ -70,10 +95,13 @@ def header_of(table: TableImport) -> list[str]:
         return event_tables.read_header(file)
 
 
+def _saved_for(header: list[str]) -> SavedMapping | None:
+    return SavedMapping.objects.filter(layout=fingerprint(column_map.layout_key(header))).first()
+
+
 def _recognize(table: TableImport, header: list[str]) -> None:
     guess = column_map.guess_columns(header)
-    saved = SavedMapping.objects.filter(layout=fingerprint(column_map.layout_key(header))).first()
-    if saved:
+    if saved := _saved_for(header):
         _update(table, layout=saved.name, columns=saved.columns, answers=saved.answers)
     elif column_map.needs_no_preview(guess):
         _update(table, layout="OpenREM" if column_map.is_openrem(guess) else "CTQA", columns=guess)

@@ -70,6 +70,7 @@ class TableImport(models.Model):
     """A dose table. Its file names patients, so it is kept only until it has been read."""
 
     user = models.ForeignKey(USER, models.PROTECT, null=True, related_name="+")
+    came_as = models.CharField(max_length=50, blank=True)  # its place in an upload of scans
     status = models.CharField(max_length=10, choices=ImportStatus, default=ImportStatus.READING)
     layout = models.CharField(max_length=100, blank=True)  # "" until its columns are settled
     columns = models.JSONField(default=dict)

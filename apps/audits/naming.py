@@ -70,8 +70,8 @@ def suggestions(rows: Iterable[ProtocolName]) -> dict[int, str]:
     for row in rows:
         if row.protocol and not row.confirmed:
             known = (name for simulated, name in ranked if simulated == row.scanner_name.simulated)
-            if (name := names.suggest(row.raw, known)) and name != row.protocol.name:
-                found[row.pk] = name
+            if (best := names.suggest(row.raw, known)) and best != row.protocol.name:
+                found[row.pk] = best
     return found
 
 

@@ -3,6 +3,7 @@
 import html
 import json
 import math
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
@@ -124,6 +125,7 @@ def _drawing(chart: Figure) -> Block:
     """A figure in fractions of its frame. Exporting it from plotly would need a browser."""
     traces, layout = chart["data"], chart["layout"]
     xs, ys = ([value for trace in traces for value in trace[axis]] for axis in "xy")
+    place: Callable[[Any], float]
     if layout["xaxis"].get("type") == "category":
         months = sorted(set(xs))
         place, x_span = months.index, (-0.5, len(months) - 0.5)
@@ -172,4 +174,4 @@ def _compile(title: str, subtitle: str, simulated: bool, blocks: list[Block]) ->
         "blocks": blocks,
     }
     source = files(__package__).joinpath("report.typ").read_bytes()
-    return typst.compile(source, sys_inputs={"report": json.dumps(report)}, format="pdf")  # type: ignore[return-value]
+    return typst.compile(source, sys_inputs={"report": json.dumps(report)}, format="pdf")

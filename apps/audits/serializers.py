@@ -76,7 +76,7 @@ class _Cleaned(s.ModelSerializer):
     """Also applies the model's own `clean`, as a form does."""
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        model = self.Meta.model
+        model: Any = self.Meta.model
         present = {
             n: getattr(self.instance, n) for n in self.Meta.fields if self.instance and n != "id"
         }

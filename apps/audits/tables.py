@@ -297,8 +297,8 @@ def sign_offs(standings: Iterable[Standing]) -> Record:
             else Cell("Waiting" if role in standing.waiting_for else UNKNOWN)
             for role in ("radiologist", "technologist")
         ]
-        said = [version and f"Version {version.number} from {version.starts_on}."]
-        said.append(standing.status == "stale" and standing.stale_reason)
+        said = [f"Version {version.number} from {version.starts_on}."] if version else []
+        said += [standing.stale_reason] if standing.status == "stale" else []
         return (
             Cell(
                 protocol.name, protocol.scanner.name, reverse("protocol-audit", args=(protocol.pk,))
@@ -311,7 +311,7 @@ def sign_offs(standings: Iterable[Standing]) -> Record:
             *signatures,
             Cell(
                 standing.status.capitalize(),
-                " ".join(filter(None, said)),
+                " ".join(said),
                 tone=_STATUS_TONES.get(standing.status, ""),
             ),
         )

@@ -13,7 +13,7 @@ from apps.accounts.roles import PUBLIC, READING_METHODS
 from apps.audits.models import TrailEntry
 
 # Hundreds of these make up one act, which is recorded at its beginning or its end.
-_PIECES = ("reading-answer", "api:upload-parts", "api:plan-slices")
+_PIECES = ("reading-answer", "api:upload-parts", "api:refinement-slices")
 # Free text could name a patient or be a password, so of all text only these fields are kept.
 _TEXT_FIELDS = (
     "role",

@@ -68,8 +68,9 @@ def _queue_changes(destination: Destination) -> None:
             status=Status.SUPERSEDED, sealed_body=""
         )
         if destination.is_dicom:
-            has_doses = record.data and any(organ["dose_mgy"] for organ in record.data["organs"])
-            if has_doses and identity.is_kept(record.data["study_uid"]):
+            exam = record.data or {}
+            has_doses = any(organ["dose_mgy"] for organ in exam.get("organs", ()))
+            if has_doses and identity.is_kept(exam["study_uid"]):
                 destination.deliveries.create(kind=record.kind, key=record.key)
         elif record.digest or same.exists():
             body = seal(json.dumps(records.envelope(record)).encode())
@@ -91,13 +92,14 @@ def deliver(subject: str, progress: jobs.Progress) -> None:
         progress(0.5, f"Sending {delivery.kind} {delivery.key}")
         row = Delivery.objects.filter(pk=delivery.pk)
         waiting = row.filter(status=Status.WAITING)
-        waiting.update(attempts=delivery.attempts + 1)
+        # Noted beforehand, so that an attempt that crashes is followed by a pause too.
+        wait = min(FIRST_WAIT * 2 ** min(delivery.attempts, 10), LONGEST_WAIT)
+        waiting.update(attempts=delivery.attempts + 1, due_at=timezone.now() + wait)
         try:
             receipt = transports.send(delivery, _body(delivery, waiting))
         except (NotDelivered, UnusableInput) as error:
-            wait = min(FIRST_WAIT * 2 ** min(delivery.attempts, 10), LONGEST_WAIT)
             status = Status.FAILED if getattr(error, "final", True) else Status.WAITING
-            waiting.update(status=status, receipt=str(error)[:300], due_at=timezone.now() + wait)
+            waiting.update(status=status, receipt=str(error)[:300])
         else:
             row.update(
                 status=Status.DELIVERED,

@@ -132,9 +132,7 @@ def _organ_doses() -> Iterator[_Present]:
             }
 
         if estimate_id:
-            yield _Present(
-                str(pk), simulated, fingerprint(estimate_id, sealed.get(study_uid)), data
-            )
+            yield _Present(str(pk), simulated, f"{estimate_id} {sealed.get(study_uid)}", data)
         elif digest := kept.get(str(pk)):  # being estimated again, which is no withdrawal
             yield _Present(str(pk), simulated, digest, dict)
 

@@ -95,7 +95,7 @@ def _finding(audit: ProtocolAudit, kind: str, share: float = 0, **more: Any) -> 
     if share > 0:
         more["avoidable_msv"] = audit.total_msv and audit.total_msv * share
         more["avoidable_dlp_mgy_cm"] = audit.total_dlp_mgy_cm * share or None
-    return Finding(kind=kind, **about | {"exams": audit.exams} | more)
+    return Finding(kind=kind, **about, exams=more.pop("exams", audit.exams), **more)
 
 
 def _dose_findings(audit: ProtocolAudit, peers: list[ProtocolAudit]) -> list[Finding]:

@@ -89,9 +89,7 @@ def write_patient_report(
     )
     series_uid = _derived(maker.serial_number, exam.study_uid)
     earlier = Dataset()
-    earlier.update(
-        {"StudyInstanceUID": evidence[0].StudyInstanceUID, "SeriesInstanceUID": series_uid}
-    )
+    earlier.StudyInstanceUID, earlier.SeriesInstanceUID = evidence[0].StudyInstanceUID, series_uid
     earlier.SOPClassUID, earlier.SOPInstanceUID = PatientRadiationDoseSRStorage, replaces_uid
     # highdicom has no class for this IOD, whose modules are Comprehensive SR's and the equipment's.
     report = sr.ComprehensiveSR(

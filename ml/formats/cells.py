@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from typing import Any
 
 from ml.formats.dicom import printable
@@ -44,7 +45,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def label(cell: Any) -> str:
-    text = printable(text_of(cell))
+    text = printable(unicodedata.normalize("NFC", text_of(cell)))
     # A spreadsheet's way, and CTQA's own, of keeping a name such as =1+1 from being run.
     return text[1:] if re.match("'[=+@-]", text) else text
 
@@ -100,7 +101,7 @@ def clock(cell: Any) -> str:
     """To the minute, as spreadsheets drop the seconds. Midnight is how they write no time."""
     text = text_of(cell)
     if not (match := _TIME.search(text)):
-        return text
+        return "" if is_blank(text) else text
     hour = int(match[1]) % 12 + 12 * (match[3].lower() == "pm") if match[3] else int(match[1])
     return f"{hour:02}:{match[2]}".replace("00:00", "")
 
@@ -124,10 +125,11 @@ def number(cell: Any, mark: str, factor: float, limits: tuple[float, float]) -> 
 def age_years(cell: Any) -> int | None:
     if is_blank(cell):
         return None
-    match = re.fullmatch(r"(\d{1,3})([.,]\d+)? ?([dwmy]?)[a-z]*", text_of(cell).lower())
-    if not match:
+    pattern = r"(\d{1,3}(?:[.,]\d+)?(?:e[+-]?\d\d?)?) ?([dwmy]?)[a-z]*"
+    if not (match := re.fullmatch(pattern, text_of(cell).lower())):
         raise ValueError("is not an age")
-    return min(int(match[1]) // {"d": 365, "w": 52, "m": 12}.get(match[3], 1), OLDEST_YEARS)
+    per_year = {"d": 365, "w": 52, "m": 12}.get(match[2], 1)
+    return min(int(float(match[1].replace(",", ".")) / per_year), OLDEST_YEARS)
 
 
 def phantom_cm(cell: Any) -> int | None:
@@ -147,6 +149,11 @@ def acquisition_type(cell: Any) -> str:
 
 def flag(cell: Any) -> bool:
     return not is_blank(cell) and text_of(cell).lower() not in ("0", "0.0", "no", "n", "false")
+
+
+def exam_number(cell: Any) -> str:
+    """Without the zeros that spreadsheets drop and add."""
+    return "" if is_blank(cell) else text_of(cell).lstrip("0").removesuffix(".0").casefold()
 
 
 def uid(cell: Any) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress, islice
+from operator import itemgetter
 from statistics import median
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ from ml.formats.events import TABLE_KEY, Columns, DoseEvent, from_columns
 from ml.formats.table_rows import Row, Rows, open_rows, text_of
 from ml.types import UnusableInput
 
-BATCH_CELLS = 150_000
+BATCH_CELLS = 40_000  # few enough to stay in the processor's cache
 LISTED_PROBLEMS = 50
 _REMEMBERED = 100_000  # distinct cells of a column, and events that may have a twin
 
@@ -37,7 +38,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "acquisition_type": cells.acquisition_type,
     "patient_age_years": cells.age_years,
     "study_time": cells.clock,
-    "exam": lambda cell: text_of(cell).lstrip("0").casefold(),  # spreadsheets drop leading zeros
+    "exam": cells.exam_number,
     "study_uid": cells.uid,
     "event_uid": cells.uid,
     "not_patient": cells.flag,
@@ -173,7 +174,7 @@ def _batches(rows: Rows, tally: Tally) -> Iterator[tuple[list[int], list[Row]]]:
         for line, row in chunk:
             if len(row) < width:
                 row = [*row, *[""] * (width - len(row))]
-            if not any(row) or row[at] == title:
+            if not any(map(text_of, row)) or row[at] == title:
                 continue
             tally.rows += 1
             if len(row) > width and any(map(text_of, row[width:])):
@@ -225,28 +226,20 @@ def read_batches(
             errors: dict[int, str] = {}
             parts = []
             for group in groups:
-                doses = [index for name, index in group.items() if name in DOSE_FIELDS]
-                used = range(len(batch))
+                cells_of = dict(
+                    zip(("line", *group), (lines, *_columns(batch, group)), strict=True)
+                )
                 if group is not groups[0]:  # most exams have fewer events than the longest
-                    used = [i for i in used if any(batch[i][at] for at in doses)]  # type: ignore[assignment]
-                part: Columns = {"line": [lines[i] for i in used]}
+                    doses = (cells_of[name] for name in group if name in DOSE_FIELDS)
+                    cells_of = _only(cells_of, list(map(any, zip(*doses, strict=True))))
+                part = {"line": cells_of["line"]}
                 for name, index in group.items():
-                    values = parsed[name]
-                    part[name] = [values[batch[i][index]] for i in used]
-                    for line, value in (
-                        zip(part["line"], part[name], strict=True) if values.has_errors else ()
-                    ):
-                        if isinstance(value, ValueError):
-                            # The cell is not quoted: a wrong column may hold a patient's name.
-                            errors.setdefault(line, f"{rows.header[index]} {value}")
+                    part[name] = list(map(parsed[name].__getitem__, cells_of[name]))
+                    if parsed[name].has_errors:
+                        # The cell is not quoted: a wrong column may hold a patient's name.
+                        errors = _errors(part["line"], part[name], rows.header[index]) | errors
                 parts.append(part)
-            blank = {
-                line
-                for line, row in zip(lines, batch, strict=True)
-                if line in errors and not any(map(text_of, row))
-            }
-            tally.rows -= len(blank)
-            for line in sorted(errors.keys() - blank):
+            for line in sorted(errors):
                 _leave_out(tally, f"Line {line}: {errors[line]}.")
             for part in parts:
                 sound = _only(part, [line not in errors for line in part["line"]])
@@ -255,8 +248,19 @@ def read_batches(
                         yield _counted_once(_finished(events, keys), total, keys)
 
 
+def _columns(batch: list[Row], group: dict[str, int]) -> Iterator[list[Any]]:
+    return (list(map(itemgetter(index), batch)) for index in group.values())
+
+
+def _errors(lines: list[int], values: list[Any], header: str) -> dict[int, str]:
+    pairs = zip(lines, values, strict=True)
+    return {line: f"{header} {value}" for line, value in pairs if isinstance(value, ValueError)}
+
+
 def _only(columns: Columns, keep: list[bool]) -> Columns:
-    return columns if all(keep) else {n: list(compress(v, keep)) for n, v in columns.items()}
+    return (
+        columns if keep and all(keep) else {n: list(compress(v, keep)) for n, v in columns.items()}
+    )
 
 
 def _by_phantom(columns: Columns) -> Iterator[Columns]:

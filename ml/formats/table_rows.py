@@ -106,7 +106,7 @@ def _xlsx(file: IO[bytes], likeness: Likeness) -> Iterator[Rows]:
         book = load_workbook(file, read_only=True, data_only=True)
         tries = []
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # writers often misstate them
+            sheet.reset_dimensions()  # writers often misstate them
             top: list[Row] = list(islice(sheet.iter_rows(values_only=True), _TOP))
             tries.append((_header(top, likeness), sheet))
         # OpenREM repeats its "All data" sheet in one sheet for each protocol.

@@ -175,6 +175,14 @@ def test_images_give_an_exam_its_size_and_phantom_scans_are_no_exams(api, tmp_pa
     assert (record["exams"], record["bands"][0]["label"]) == (1, f"{low_cm:g} to {low_cm + 4:g} cm")
 
 
+def test_a_study_in_a_report_and_in_a_table_without_event_uids_counts_once(api, tmp_path):
+    table = b"Study UID,Date,Scanner,CTDIvol,DLP\n1.2.3.1,2025-03-04,Unknown scanner,7,100\n"
+    api.post(f"/api/table-imports/{send_table(api, table)['id']}/confirm/")
+    upload(api, save([dose_report([report_event("1.2.7", 7)], StudyDate="20250304")], tmp_path))
+    assert Event.objects.count() == 2
+    assert audit(api)["protocols"][0]["total_dlp_mgy_cm"] == 100
+
+
 def test_a_period_is_audited_on_request(api, browser):
     send_table(api, exams_table("Chest", 6))
     days = [timezone.localdate() - datetime.timedelta(n) for n in (10, 1)]

@@ -51,7 +51,12 @@ def may(role, url, changes):
     at_the_scanner = url.startswith(("/api/uploads/", "/uploads/")) and (
         url.endswith("discard/") or "api" in url
     )
-    at_the_scanner |= url in ("/planning/", "/api/plans/", "/api/plans/1/slices/")
+    at_the_scanner |= url in (
+        "/planning/",
+        "/api/plans/",
+        "/api/refinements/",
+        "/api/refinements/1/slices/",
+    )
     return (
         physics
         or url in ACCOUNT

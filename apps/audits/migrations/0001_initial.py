@@ -158,6 +158,7 @@ class Migration(migrations.Migration):
             name='TableImport',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('came_as', models.CharField(blank=True, max_length=50)),
                 ('status', models.CharField(choices=[('reading', 'Reading'), ('waiting', 'Needs your answer'), ('done', 'Imported'), ('refused', 'Refused'), ('undone', 'Taken back')], default='reading', max_length=10)),
                 ('layout', models.CharField(blank=True, max_length=100)),
                 ('columns', models.JSONField(default=dict)),
