@@ -1,17 +1,19 @@
-"""Reader studies on a real server, in Chromium: `python -m benchmarks.reading`.
+"""Reader studies on a real server, in Chromium: `python -m benchmarks.reading [PART...]`.
 
-It times the step from one case to the next, the pages and jobs of a small and of the largest
-study, and an upload with and without a fine-tuning beside it.
+`cases` times the step from one case to the next, `training` an upload with and without a
+fine-tuning beside it, and `large` the pages and jobs of the largest study.
 """
 
 import csv
 import io
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +101,22 @@ class Site:
             print(f"  /{path}: {1000 * statistics.median(times):.0f} ms")
         return pk
 
+    def train_beside_uploads(self, pk: int) -> None:
+        alone_s = self.upload_s(20)
+        for seed, observer in ((30, "unet"), (40, "mobilenet")):
+            start = time.perf_counter()
+            job = self.post(f"studies/{pk}/train", data={"observer": observer})["id"]
+            row = f"from core_job where id = {job}"
+            until(partial(self.server.rows, f"select 1 {row} and progress > 0"))
+            beside_s = self.upload_s(seed)
+            while not (ended := self.server.rows(f"select status {row} and finished_at not null")):
+                time.sleep(0.5)
+            print(
+                f"  fine-tuning {observer}: {ended[0][0]} in {time.perf_counter() - start:.0f} s; "
+                f"an upload took {beside_s:.1f} s beside it and {alone_s:.1f} s alone",
+                flush=True,
+            )
+
     def next_case(self, pk: int, page: Page) -> None:
         sent = {"name": f"timed{pk}", "profession": "Benchmark"}
         accept(page, self.post(f"studies/{pk}/readers", data=sent)["link"])
@@ -109,32 +127,21 @@ class Site:
         page.close()
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, parts: list[str]) -> None:
     with Server(folder / "data") as server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         site = Site(server, new_page(browser), folder)
         create_first_user(site.page, server)
         site.upload_s(10)
         small = site.study(250, 4, [4, 5])
-        alone_s = site.upload_s(20)
-        for seed, observer in ((30, "unet"), (40, "mobilenet")):
-            start = time.perf_counter()
-            job = site.post(f"studies/{small}/train", data={"observer": observer})["id"]
-            until(
-                lambda j=job: server.rows(f"select 1 from core_job where id = {j} and progress > 0")
-            )
-            beside_s = site.upload_s(seed)
-            server.wait_for_jobs()
-            ((status,),) = server.rows(f"select status from core_job where id = {job}")
-            print(
-                f"  fine-tuning {observer}: {status} in {time.perf_counter() - start:.0f} s; an "
-                f"upload took {beside_s:.1f} s beside it and {alone_s:.1f} s alone",
-                flush=True,
-            )
-        site.next_case(small, new_page(browser))
-        site.next_case(site.study(3000, 10, [3, 4, 5, 6, 7]), new_page(browser))
+        if "cases" in parts:
+            site.next_case(small, new_page(browser))
+        if "training" in parts:
+            site.train_beside_uploads(small)
+        if "large" in parts:
+            site.next_case(site.study(3000, 10, [3, 4, 5, 6, 7]), new_page(browser))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+        main(Path(temporary), sys.argv[1:] or ["cases", "training", "large"])

@@ -49,9 +49,8 @@ def create_study(
             f"{lacking.pop()} has no measured uniform section with a CTDIvol. "
             "Its protocol's page says what is missing."
         )
-    design = Design(
-        cases, *(tuple(sorted(set(v))) for v in (diameters_mm, contrasts_hu)), window_hu
-    )
+    diameters_mm, contrasts_hu = (tuple(sorted(set(each))) for each in (diameters_mm, contrasts_hu))
+    design = Design(cases, diameters_mm, contrasts_hu, window_hu)
     design.check(len(points))
     if len({point.curve.protocol.simulated for point in points}) > 1:
         raise UnusableInput("A study cannot mix simulated and real series.")

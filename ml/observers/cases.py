@@ -134,7 +134,7 @@ class CaseMaker:
 
         patch = self._patch(self.signal, self.task.diameter_mm / 2 + _BLUR_REACH_MM)
         lesion = np.zeros_like(noise)
-        for row in np.flatnonzero(~np.isnan(draws.place_mm[:, 0])):
+        for row in np.flatnonzero(~np.isnan(draws.place_mm[:, 0])).tolist():
             across, down = self._resampler(
                 centers_mm - draws.place_mm[row, :, None], len(patch), step_mm
             )

@@ -96,7 +96,8 @@ def build_study(
     del typical
 
     counts = [len(part) for part in np.array_split(range(design.cases), len(sources) * len(tasks))]
-    conditions, filters, cases, blocks, pictures, read = [], [], [], [], [], []
+    conditions: list[Condition] = []
+    filters, cases, blocks, pictures, read = [], [], [], [], []
     for section, source in enumerate(sources):
         progress(section / len(sources), f"Making cases from {source.series}")
         try:

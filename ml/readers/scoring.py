@@ -38,7 +38,7 @@ class Scored:
     @property
     def complete(self) -> Mask:
         """The readers who have a LAUC in every condition."""
-        return (self.cases > 0).all(axis=1)
+        return self.cases.min(axis=1) > 0
 
     def weights(self, conditions: Mask | None = None) -> Floats:
         """(reader, condition): equal over the chosen conditions that the reader has a LAUC in."""

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctqa_site.commands import main
-from ml.observers.cases import CANVAS, CaseMaker
+from ml.observers.cases import CaseMaker
 from ml.observers.cnn import shipped
 from ml.observers.cnn.networks import soft_argmax
 from ml.observers.cnn.storage import load
@@ -151,7 +151,9 @@ def test_weights_load_without_pickle(name, monkeypatch):
         monkeypatch.setattr(loader, None)
     trained = load.__wrapped__(OBSERVERS[name].weights)
     assert trained.labels.startswith("Model-labelled")
-    assert trained.network(torch.zeros(1, 1, CANVAS, CANVAS), torch.zeros(1, 3))[0] < 0.5
+    maker = maker_of(Task(4, 100))
+    scores = trained.read(maker.cases(draw(maker, 8, 8)), 1).score
+    assert scores[:8].mean() < 1.5 and scores[8:].min() == 3
 
 
 def test_the_same_seed_rebuilds_the_same_weights(tmp_path, monkeypatch):

@@ -85,7 +85,14 @@ def send_scores(api, study, text):
 def test_a_reader_reaches_nothing_but_their_own_reading(api, study):
     (client, reader), (_, other) = join(api, study, "one"), join(api, study, "two")
     assert reader.order != other.order and sorted(reader.order) == sorted(other.order)
-    own = ("/read/", "/sign-in/", "/sign-out/", "/account/password/", "/invitation/")
+    own = (
+        "/read/",
+        "/sign-in/",
+        "/sign-out/",
+        "/account/password/",
+        "/invitation/",
+        "/first-user/",
+    )
     for url in set(every_url()):
         for call in (client.get, client.post) if not url.startswith(own) else ():
             response = call(url)

@@ -37,7 +37,8 @@ def detect_with_network(
     check_range(traits(maker), trained.known)
     draws = maker.draw(EMPTY_CASES, LESION_CASES, np.random.default_rng(0))
     cases, search, d_prime = maker.cases(draws), linear.search, math.exp(linear.log_d_prime.value)
-    compared_at = float(np.clip(d_prime, *map(search.d_prime_for, COMPARED_AT_LAUC)))
+    lowest, highest = map(search.d_prime_for, COMPARED_AT_LAUC)
+    compared_at = min(max(d_prime, lowest), highest)
     efficiency = observer.efficiency * (compared_at / d_prime) ** 2
     readings = trained.read(cases, efficiency)
     reference = read_linear(cases, maker.kernel(observer), efficiency)

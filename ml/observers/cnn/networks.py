@@ -176,11 +176,8 @@ class UNet(Network):
         score_loss = _score_error(rating, batch).mean()
         sd = batch.diameter[:, None, None] / _FWHM_PER_SD
         log_target = (-batch.squared_distance / (2 * sd**2)).masked_fill(~batch.inside, -1e4)
-        divergence = functional.kl_div(
-            *(maps.flatten(1).log_softmax(1) for maps in (logits, log_target.clamp(min=-60))),
-            reduction="none",
-            log_target=True,
-        )
+        own, wanted = (maps.flatten(1).log_softmax(1) for maps in (logits, log_target.clamp(-60)))
+        divergence = functional.kl_div(own, wanted, reduction="none", log_target=True)
         # The paper gives no units. Divergence is per row of pixels, and distance in canvas widths.
         kld_loss = (batch.marked * divergence.sum(1)).mean() / CANVAS
         misplaced = ((soft_argmax(logits) - batch.mark) / CANVAS).square().mean(1)

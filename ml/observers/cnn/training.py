@@ -78,6 +78,9 @@ class Lessons:
         return Batch(
             images * dim,
             self.cue[torch.from_numpy(rows)].to(device),
-            *map(tensor, (side, self.diameter[rows], rating, mark)),
+            tensor(side),
+            tensor(self.diameter[rows]),
+            tensor(rating),
+            tensor(mark),
             maps,
         )
