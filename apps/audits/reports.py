@@ -41,6 +41,11 @@ def _period(audit: Audit) -> str:
     return f"Exams of {audit.start} to {audit.end}, audit {audit.pk} of {audit.created_at:%Y-%m-%d}"
 
 
+def _caution(audit: Audit) -> list[Block]:
+    words = "This audit may no longer hold: exams, evidence, settings or the date have changed."
+    return [{"answer": words, "tone": "warning"}] if services.is_outdated(audit) else []
+
+
 def department_pdf(audit: Audit) -> bytes:
     tone, sentence = tables.headline(audit)
     scanners = len({row["scanner"] for row in audit.rows})
@@ -48,6 +53,7 @@ def department_pdf(audit: Audit) -> bytes:
     sources = sorted({row["level"]["source"] for row in audit.rows if row["level"]})
     signed = signoff.proposals().filter(protocol__scanner__simulated=audit.simulated)
     blocks = [
+        *_caution(audit),
         {"answer": sentence, "tone": tone},
         {"text": f"{scope} {tables.left_out(audit)}"},
         *_section("Findings", tables.findings(audit), [2.4, 2.6, 5.5, 0.9, 1.6], "None."),
@@ -71,6 +77,7 @@ def protocol_pdf(protocol: Protocol, audit: Audit | None) -> bytes:
     if audit and record:
         tone, sentence = tables.protocol_headline(record)
         blocks += [
+            *_caution(audit),
             {"answer": sentence, "tone": tone},
             *_section(
                 "Findings", tables.findings(audit, record), [2.4, 2.6, 5.5, 0.9, 1.6], "None."

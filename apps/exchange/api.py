@@ -6,6 +6,7 @@ from rest_framework import mixins, serializers, viewsets
 from rest_framework.exceptions import NotFound
 from rest_framework.pagination import CursorPagination
 
+from apps.audits import services as audits
 from apps.core.paging import Paging
 from apps.core.rest import validated
 from apps.exchange import records
@@ -55,6 +56,8 @@ class ExportViewSet(mixins.ListModelMixin, viewsets.GenericViewSet):
             raise NotFound(f"The export has {', '.join(KINDS)}.")
         asked = validated(_FilterSerializer, query.dict())
         if "cursor" not in query:
+            if kind == "findings":  # a later walk gets those of the renewed audit
+                audits.keep_current(asked["simulated"])
             records.refresh(kind)
         found = Record.objects.filter(kind=kind, simulated=asked["simulated"])
         return (

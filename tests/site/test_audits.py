@@ -153,6 +153,7 @@ def test_exams_meet_the_phantom_once_their_names_are_mapped(api, browser, confir
     assert browser.get("/audit/").context["jobs"]  # it renews itself
     work()
     assert "1 gives more than the task needs" in browser.get("/audit/").text
+    assert "may no longer hold" in pdf_text(download(api, f"/api/audits/{first['id']}/pdf/"))
     assert "have changed since" in browser.get(f"/audit/{first['id']}/").text
     api.patch(
         f"/api/protocols/{confirmed_curve['protocol']}/", {"task_confirmed": False}, format="json"

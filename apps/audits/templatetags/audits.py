@@ -17,7 +17,7 @@ register = template.Library()
 def audit_panel(protocol: Protocol) -> dict[str, Any]:
     audit = (
         Audit.objects.filter(simulated=protocol.simulated, rolling=True)
-        .only("end", "created_at")
+        .defer("findings", "rows", "spreads", "reviews")
         .first()
     )
     record = services.record_of(audit, protocol)
@@ -25,6 +25,7 @@ def audit_panel(protocol: Protocol) -> dict[str, Any]:
         "protocol": protocol,
         "audit": audit,
         "sentence": record and tables.protocol_headline(record)[1],
+        "outdated": audit and record and services.is_outdated(audit),
         "version": protocol.versions.last(),
     }
 
