@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,10 @@ def make_plan(depth: bytes, calibration: bytes) -> Plan:
 
 def example(seed: int) -> tuple[bytes, bytes]:
     """A simulated patient's depth image as PNG, and its calibration as JSON."""
-    rng = np.random.default_rng(seed)
-    depth, camera = photograph(bodies.whole_skin(bodies.draw_body(rng)), rng)
+    rng = np.random.default_rng([1, seed])
+    depth, camera = photograph(
+        bodies.whole_skin(replace(bodies.draw_body(rng), arms_up=(True, True))), rng
+    )
     return depth_png(depth), json.dumps(asdict(camera), indent=2).encode()
 
 

@@ -24,6 +24,7 @@ from ml.types import Floats, Interval, UnusableInput
 RISE_RANGE_PERCENT = (0.0, 30.0)
 SIZE_RANGE_CM = (10.0, 50.0)
 _FEWEST_SLICES = 10
+_REACH_CM = 2.0  # how far a fit is carried past the sizes that it has seen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class Modulation:
     rise_percent_per_cm: float = 0.0  # 0 for a fixed current
     tube_current_ma: float | None = None  # that gives `ctdivol_mgy`
     ctdi_phantom_cm: CtdiPhantomCm = 32
+    fitted_wed_cm: tuple[float, float] | None = None  # the sizes that exams have shown it at
 
     def __post_init__(self) -> None:
         check_ctdivol(self.ctdivol_mgy)
@@ -54,6 +56,15 @@ class Modulation:
         return cls(**{name: value for name, value in values.items() if value is not None})
 
     def relative_output(self, wed_cm: Floats) -> Floats:
+        """Beyond the sizes that it was fitted to, the output stays level, as at a tube's limit."""
+        if self.fitted_wed_cm and self.rise_percent_per_cm:
+            low_cm, high_cm = self.fitted_wed_cm
+            if not low_cm - _REACH_CM <= wed_cm.mean() <= high_cm + _REACH_CM:
+                raise UnusableInput(
+                    f"The protocol's exams cover {low_cm:.0f} to {high_cm:.0f} cm, but this is "
+                    f"a patient of {wed_cm.mean():.0f} cm. Enter the protocol's output yourself."
+                )
+            wed_cm = wed_cm.clip(low_cm - _REACH_CM, high_cm + _REACH_CM)
         return (1 + self.rise_percent_per_cm / 100) ** (wed_cm - self.at_wed_cm)
 
 
@@ -79,6 +90,7 @@ def fit_modulation(slices: Sequence[SliceDose], phantom_cm: CtdiPhantomCm) -> Mo
         rise_percent_per_cm=round(float(np.clip(100 * math.expm1(slope), *RISE_RANGE_PERCENT)), 1),
         tube_current_ma=round(ctdivol_mgy * np.median(ma_per_mgy)) if len(ma_per_mgy) else None,
         ctdi_phantom_cm=phantom_cm,
+        fitted_wed_cm=(float(wed_cm.min()), float(wed_cm.max())),
     )
 
 

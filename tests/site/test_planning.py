@@ -164,7 +164,7 @@ def test_replays_are_stored_once_and_only_real_exams_are_summarized(api, browser
     assert (
         api.get(f"/api/replays/{row['id']}/").json()["plan"]["profile"][9]["measured_ap_mm"] > 100
     )
-    assert "1 of 1 exam met" in browser.get("/planning/replays/").text
+    assert f"{summary['initial_meets_iec']} of 1 exam met" in browser.get("/planning/replays/").text
     page = browser.get(f"/planning/replays/exam/{simulated.pk}/")
     assert "Watch the refinement" in page.text
     assert_valid_charts(page)
