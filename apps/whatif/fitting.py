@@ -38,10 +38,15 @@ def parse_changes(query: QueryDict, others: tuple[str, ...] = ()) -> tuple[dict[
     return changes, query.get("reconstruction", "")
 
 
-def current_fit(protocol: Protocol) -> Fit:
+def current_analysis(protocol: Protocol) -> tuple[int, datetime]:
     analyses = protocol.analyses.filter(CURRENT_ANALYSIS)
     if not (analysis := analyses.values_list("pk", "created_at").first()):
         raise UnusableInput("This protocol has no analyzed phantom scan at present.")
+    return analysis
+
+
+def current_fit(protocol: Protocol) -> Fit:
+    analysis = current_analysis(protocol)
     tests = SliderTest.objects.filter(training__analysis=analysis[0]).values_list("pk", flat=True)
     doses = protocol.current_doses.values_list("pk", flat=True)
     fit = _fit(*analysis, material_of(protocol), tuple(tests), tuple(doses))

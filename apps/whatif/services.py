@@ -13,7 +13,7 @@ from apps.core.models import UNFINISHED, Job, Queue
 from apps.core.records import to_json
 from apps.protocols.models import Protocol, Scanner
 from apps.whatif import tasks
-from apps.whatif.fitting import current_fit
+from apps.whatif.fitting import current_analysis, current_fit
 from apps.whatif.models import (
     Inference,
     LesionMaterial,
@@ -92,21 +92,22 @@ def train_on_table(
 
 
 def train_on_protocol(user: User, protocol: Protocol, source: str) -> Training:
-    fit = current_fit(protocol)
-    most = max(len(family.scans) for family in fit.model.families)
-    if source == Source.SLIDERS and most < FEWEST_TECHNIQUES:
-        raise UnusableInput(
-            f"Testing the ensemble takes scans of one reconstruction at {FEWEST_TECHNIQUES} "
-            f"settings or more. This protocol has {most}."
-        )
+    analysis_id, _ = current_analysis(protocol)
+    if source == Source.SLIDERS:
+        most = max(len(family.scans) for family in current_fit(protocol).model.families)
+        if most < FEWEST_TECHNIQUES:
+            raise UnusableInput(
+                f"Testing the ensemble takes scans of one reconstruction at {FEWEST_TECHNIQUES} "
+                f"settings or more. This protocol has {most}."
+            )
     with transaction.atomic():
         # The same scans and seed would give the same result.
-        if same := Training.objects.filter(analysis=fit.analysis_id, source=source).first():
+        if same := Training.objects.filter(analysis=analysis_id, source=source).first():
             return same
         training = Training.objects.create(
             name=protocol.name,
             source=source,
-            analysis_id=fit.analysis_id,
+            analysis_id=analysis_id,
             simulated=protocol.simulated,
             schedule=to_json(SCHEDULE),
             created_by=user,
