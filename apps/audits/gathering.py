@@ -39,8 +39,9 @@ def _events(simulated: bool) -> pd.DataFrame:
         study_uid__in=phantoms
     )
     with connection.cursor() as cursor:
-        cursor.execute(*counted(events).order_by().values_list(*_COLUMNS).query.sql_with_params())
-        parts = [_frame(rows) for rows in iter(lambda: cursor.fetchmany(_ROWS_AT_ONCE), [])]
+        rows = counted(events).order_by("pk").values_list(*_COLUMNS)
+        cursor.execute(*rows.query.sql_with_params())
+        parts = [_frame(part) for part in iter(lambda: cursor.fetchmany(_ROWS_AT_ONCE), [])]
     if not parts:
         return _frame([])
     texts = {n: union_categoricals([part.pop(n) for part in parts]) for n in survey.TEXT_COLUMNS}

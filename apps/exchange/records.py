@@ -48,9 +48,8 @@ def _protocols() -> Iterator[_Present]:
     approved = {
         p.protocol_id: p for p in signoff.proposals().exclude(protocolversion=None).reverse()
     }
-    for protocol in Protocol.objects.select_related("scanner").annotate(
-        number=Max("versions__number")
-    ):
+    protocols = Protocol.objects.select_related("scanner").annotate(number=Max("versions__number"))
+    for protocol in protocols.order_by("id"):
         data = _about(protocol) | {"scanner": protocol.scanner_id, "version": protocol.number or 1}
         data["task"] = {name: getattr(protocol, name) for name in TASK_FIELDS}
         data |= {"task_confirmed": protocol.task_confirmed, "sign_off": None}

@@ -120,7 +120,7 @@ def delivery_list(request: HttpRequest) -> HttpResponse:
     if status := request.GET.get("status"):
         listed = listed.filter(status=status)
     context = {
-        "destinations": Destination.objects.annotate(**counts),
+        "destinations": Destination.objects.annotate(**counts).order_by("name"),
         "page": page_of(request, listed),
     }
     return render(request, "exchange/deliveries.html", context)

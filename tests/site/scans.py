@@ -8,6 +8,7 @@ import zipfile
 from dataclasses import replace
 
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection
 
 from apps.core import jobs
 from apps.core.models import Job
@@ -85,6 +86,13 @@ def listed(api, name, **query):
     response = api.get(f"/api/{name}/", query)
     assert response.status_code == 200, response.text
     return response.json()["results"]
+
+
+def database_text():
+    """Every row of every table."""
+    with connection.cursor() as cursor:
+        tables = connection.introspection.table_names(cursor)
+        return str([cursor.execute(f"SELECT * FROM {table}").fetchall() for table in tables])
 
 
 def figures(page):

@@ -7,7 +7,6 @@ import subprocess
 import plotly.graph_objects as go
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db import connection
 from django.utils import timezone
 from openpyxl import load_workbook
 
@@ -19,7 +18,7 @@ from tests.ml.ct_files import dose_report, report_event, save
 from tests.ml.dose_exports import OPENREM, as_csv, as_xlsx
 from tests.ml.torsos import torso
 from tests.site.department import SCANNER, audit, download, exams_table, person, send_table
-from tests.site.scans import listed, upload, work, write_scan
+from tests.site.scans import database_text, listed, upload, work, write_scan
 
 pytestmark = pytest.mark.django_db
 
@@ -91,7 +90,7 @@ def test_importing_twice_changes_nothing_and_keeps_no_identifier(api, settings):
     upload(api, [SimpleUploadedFile("a.xlsx", as_xlsx(All_data=[OPENREM[0], *OPENREM[:0:-1]]))])
     assert [table["status"] for table in listed(api, "table-imports")] == ["done"] * 3
     assert list(Event.objects.values()) == stored
-    dump = "".join(connection.connection.iterdump())
+    dump = database_text()
     assert "Zwolinska" not in dump and "QX7731905" not in dump
     assert not list(settings.UPLOADS_DIR.iterdir())
 

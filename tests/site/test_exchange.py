@@ -7,7 +7,6 @@ from datetime import timedelta
 
 import pydicom
 import pytest
-from django.db import connection
 from django.utils import timezone
 from pydicom.uid import ComprehensiveSRStorage, PatientRadiationDoseSRStorage
 
@@ -17,7 +16,7 @@ from tests.ml.ct_files import PATIENT, dose_report, report_event, save
 from tests.ml.torsos import torso
 from tests.site.department import audit, exams_table, person, send_table
 from tests.site.peers import free_port, orthanc, run, webhook
-from tests.site.scans import listed, upload, work, write_ladder, write_scan
+from tests.site.scans import database_text, listed, upload, work, write_ladder, write_scan
 
 pytestmark = pytest.mark.django_db
 
@@ -115,9 +114,7 @@ def test_a_webhook_that_is_down_gets_its_delivery_later_and_can_tell_a_repeat(ap
         ("delivered", 1, "HTTP 204"),
         ("delivered", 4, "HTTP 204"),
     ]
-    assert (
-        key not in "".join(connection.connection.iterdump()) + admin.get("/audit/deliveries/").text
-    )
+    assert key not in database_text() + admin.get("/audit/deliveries/").text
 
 
 def test_a_refused_message_holds_up_no_other_and_can_be_sent_again(api, admin):
@@ -170,7 +167,7 @@ def test_identities_are_kept_only_on_request_encrypted_and_can_be_erased(api, ad
     assert not SealedReport.objects.exists()
     admin.post("/audit/connections/identity/", {"enable": ""})
     upload(api, report)
-    dump = "".join(connection.connection.iterdump())
+    dump = database_text()
     assert SealedReport.objects.count() == 1 and not any(
         value in dump for value in PATIENT.values()
     )
@@ -210,7 +207,7 @@ def test_orthanc_takes_the_dose_sr_of_a_real_exam_and_validators_read_it(
     upload(api, save([source], tmp_path / "source"))
     tick()
     assert [d["status"] for d in listed(api, "deliveries")] == ["waiting"] * 2
-    assert PATIENT["PatientID"] not in "".join(connection.connection.iterdump())
+    assert PATIENT["PatientID"] not in database_text()
 
     with orthanc(tmp_path / "orthanc", http_port, dicom_port) as get:
         bodies = dict(Delivery.objects.values_list("pk", "sealed_body"))

@@ -7,8 +7,11 @@ from django.db import OperationalError
 
 from apps.accounts.models import Token
 from apps.core import disk
+from apps.scans import uploads
+from apps.scans.models import Upload
 from ml.simulation.dicom import write_series
 from tests.ml.bodies import chest_volume, patient
+from tests.site.department import exams_table, send_table
 from tests.site.scans import listed, send, upload, work, write_scan, zipped
 
 pytestmark = pytest.mark.django_db
@@ -57,6 +60,20 @@ def test_a_database_without_room_says_so_on_a_page(browser, free, monkeypatch):
 
 def test_a_search_for_a_nul_is_refused(browser):
     assert browser.get("/series/", {"q": "a\0"}).status_code == 400
+
+
+def test_a_nul_in_a_header_or_a_table_does_not_reach_the_database(api, tmp_path):
+    found = upload(api, write_scan(tmp_path, protocol_name="Li\0ver", description="a\0b"))
+    assert (found["status"], len(found["series"])) == ("done", 1)
+    assert send_table(api, exams_table("Li\0ver", 8))["status"] in ("done", "refused")
+
+
+def test_an_import_that_runs_twice_reads_its_table_once(api):
+    address = send(api, [zipped({"doses.csv": exams_table("Liver", 8)})])
+    uploads._import(Upload.objects.get(), lambda *_: None)
+    Upload.objects.update(imported_at=None)  # as if its worker had died just before the end
+    work()
+    assert len(api.get(address).json()["notes"]) == len(listed(api, "table-imports")) == 1
 
 
 def test_deleting_an_exam_removes_its_files_even_those_of_earlier_slices(

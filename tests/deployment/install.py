@@ -1,0 +1,95 @@
+"""Install CTQA as a user would, and run it outside the checkout.
+
+python -m tests.deployment.install [wheel] [git] [--fresh]
+
+It installs the wheel, or the last commit by its git URL. Without --fresh it borrows this
+environment's dependencies, which saves fetching a gigabyte.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import venv
+import zipfile
+from pathlib import Path
+
+from tests.deployment import samples
+from tests.deployment.sites import Site, eventually
+from tests.site.server import ROOT
+
+
+def _pip(*arguments):
+    quiet = ("--quiet", "--disable-pip-version-check")
+    subprocess.run([sys.executable, "-m", "pip", *quiet, *map(str, arguments)], check=True)
+
+
+def build_wheel(folder):
+    _pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (wheel,) = folder.glob("*.whl")
+    packed = {n.replace("ctqa_site/", "", 1) for n in zipfile.ZipFile(wheel).namelist()}
+    listing = ["git", "ls-files", "ml", "apps", "templates", "static"]
+    tracked = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
+    assert not (lacking := {name for name in tracked if (ROOT / name).exists()} - packed), lacking
+    return wheel
+
+
+def install(source, folder, *, fresh):
+    """The installed `ctqa` command."""
+    venv.create(folder)
+    paths = sysconfig.get_paths("venv", vars={"base": folder})
+    _pip("--python", folder, "install", *([] if fresh else ["--no-deps"]), source)
+    if not fresh:
+        Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return Path(paths["scripts"], "ctqa")
+
+
+def check(site):
+    start = time.perf_counter()
+    site.start("--demo")
+    print(f"First start: signed in after {time.perf_counter() - start:.1f} s")
+    (answer, *_) = eventually(lambda: site.listed("recommendations"), every_s=0.25)
+    browser = site.signed_in()
+    page = browser.get(f"{site.address}/protocols/{answer['protocol']}/")
+    assert "mGy" in page.text
+    print(f"  the demo's recommendation after {time.perf_counter() - start:.1f} s")
+    assets = re.findall(r'"(/static/[^"]+)"', page.text)
+    assert assets
+    assert all(browser.get(site.address + asset).ok for asset in assets)
+    site.finish()
+    print(f"  every job of the demo done after {time.perf_counter() - start:.1f} s")
+    site.json("plans/", "POST", files=samples.depth_files(0))
+    assert site.call("GET", f"audits/{site.listed('audits')[0]['id']}/pdf/").ok
+    site.stop()
+
+    start = time.perf_counter()
+    site.serve("--demo")
+    assert browser.get(f"{site.address}/").ok
+    print(f"A later start: first page after {time.perf_counter() - start:.1f} s")
+
+    (site.folder / "scans.zip").write_bytes(samples.zipped(samples.ladder(0, series=1)))
+    for observer in ("npw", "unet", "mobilenet"):
+        result = json.loads(site.run("analyze", "scans.zip", "--observer", observer, "--json"))
+        assert 0 < result["measurements"][0]["lauc"] <= 1
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="*", default=["wheel"])
+    parser.add_argument("--fresh", action="store_true")
+    asked = parser.parse_args()
+    for source in asked.sources:
+        with tempfile.TemporaryDirectory(prefix="ctqa-install-") as temporary:
+            work = Path(temporary)
+            package = f"git+{ROOT.as_uri()}" if source == "git" else build_wheel(work)
+            program = install(package, work / "venv", fresh=asked.fresh)
+            print(f"Installed from {source}")
+            installed = Site(work / "site", program=[program])
+            try:
+                check(installed)
+            finally:
+                installed.stop()

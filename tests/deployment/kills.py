@@ -1,0 +1,131 @@
+"""Kill workers, the web process and the broker at random while uploads are sent and analyzed.
+
+python -m tests.deployment.kills [--kills 100] [--seed 0] [embedded] [shared]
+"""
+
+import argparse
+import random
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import requests
+
+from tests.deployment import samples
+from tests.deployment.sites import SET_UPS, eventually, new_site
+
+SERIES = 3
+MOST_JOBS_AHEAD = 6
+
+
+class Sender(threading.Thread):
+    """Keeps the site busy. Like any client, it sends again what was not acknowledged."""
+
+    def __init__(self, site):
+        super().__init__(daemon=True)
+        self.site, self.accepted, self.errors, self.done = site, [], [], threading.Event()
+
+    def run(self):
+        while not self.done.is_set():
+            content = self.content(len(self.accepted))
+            self.accepted.append(eventually(lambda c=content: self._send(c), patience_s=600))
+
+    @staticmethod
+    def content(number):
+        return samples.zipped([*samples.ladder(number, series=SERIES), samples.chest(number, 25)])
+
+    def _send(self, content):
+        with suppress(requests.RequestException):
+            if self.site.call("GET", "jobs/?status=queued").json()["count"] > MOST_JOBS_AHEAD:
+                return None
+            reply = self.site.call("POST", "uploads/", files={"files": ("scans.zip", content)})
+            if reply.ok:
+                return reply.json()["id"]
+            self.errors.append(reply.status_code)
+        return None
+
+
+def kill(site, victim, rng):
+    if victim == "worker":
+        with suppress(psutil.NoSuchProcess):
+            rng.choice(eventually(site.worker_processes)).kill()
+    elif victim == "web":  # on the embedded set-up, its workers and the broker end with it
+        site.web.kill()
+        site.web.wait()
+        site.serve("--workers", 0 if site.redis else 2)
+    else:
+        site.redis.kill()
+        time.sleep(rng.uniform(0, 1))
+        site.redis.start()
+
+
+def check(site, accepted):
+    """Every upload has its results once, and nothing is left over."""
+    for upload in accepted:
+        found = site.json(f"uploads/{upload}/")
+        assert (found["status"], len(found["series"])) == ("done", SERIES + 1), found
+    counts = {
+        name: len(site.listed(name)) for name in ("series", "measurements", "curves", "exams")
+    }
+    each = {"series": SERIES + 1, "measurements": SERIES, "curves": 1, "exams": 1}
+    assert counts == {name: count * len(accepted) for name, count in each.items()}, counts
+    # A curve of fewer series may have come first, while another worker was at the rest.
+    ever = Counter(tuple(each["series_uids"]) for each in site.listed("curves", history=True))
+    assert set(ever.values()) == {1}, ever
+    assert all(len(curve["series_uids"]) == SERIES for curve in site.listed("curves"))
+    for exam in site.listed("exams"):
+        assert len(site.listed(f"exams/{exam['id']}/history")) == 1
+    assert not {path.name for path in site.data_dir.glob("uploads/*")} & set(accepted)
+    site.run("backup", site.folder / "backup")  # which fails if a row's file is gone
+
+
+def survive(site, victims, rng):
+    sender, busy = Sender(site.start(workers=2)), 0
+    sender.start()
+    for victim in victims:
+        # Mostly wait for a job to be under way, but not for one that a dead server has left.
+        deadline = time.monotonic() + 5
+        before = site.listed("jobs", status="running")
+        while (running := site.listed("jobs", status="running")) in ([], before):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        time.sleep(rng.uniform(0, 0.3))
+        busy += bool(running)
+        kill(site, victim, rng)
+    sender.done.set()
+    sender.join()
+    eventually(site.is_idle)
+    # By design a job that was killed three times fails, and waits for its Retry button.
+    given_up = site.listed("jobs", status="failed")
+    for job in given_up:
+        assert "worker died" in job["error"], job
+        site.json(f"jobs/{job['id']}/retry/", "POST")
+    site.finish()
+    assert sender.errors == []
+    check(site, sender.accepted)
+    again = sum(job["attempts"] > 1 for job in site.listed("jobs"))
+    return (
+        f"{dict(Counter(victims))} killed, {busy} times with a job running. "
+        f"{len(sender.accepted)} uploads, all whole. {again} jobs ran again by themselves, "
+        f"{len(given_up)} needed Retry."
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("set_ups", nargs="*", default=SET_UPS)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    asked = parser.parse_args()
+    for set_up in asked.set_ups:
+        chance = random.Random(asked.seed)
+        kinds = ("worker", "web", "broker" if set_up == "shared" else "worker")
+        with new_site(set_up) as site:
+            try:
+                print(f"{set_up}:", survive(site, chance.choices(kinds, k=asked.kills), chance))
+            except AssertionError:
+                print(site.log.read_text()[-5000:])
+                raise
