@@ -106,7 +106,10 @@ def test_from_a_dropped_folder_to_the_dose_saved(page, tmp_path):
     page.wait_for_function("document.querySelector('.example img').naturalWidth > 0")
 
     page.get_by_role("link", name="REST").click()
-    expect(page.get_by_text("/api/recommendations/", exact=True)).to_be_visible()
+    # Swagger UI draws only the part of a long list that is in view.
+    endpoint = page.get_by_text("/api/recommendations/", exact=True)
+    expect(page.locator(".opblock").first).to_be_visible()
+    until(lambda: endpoint.count() or page.mouse.wheel(0, 300) or page.wait_for_timeout(50))
 
 
 def test_an_upload_survives_a_broken_connection_and_a_killed_worker(server, page, tmp_path):
