@@ -32,7 +32,8 @@ class Schedule:
     learning_rate: float
 
 
-FINE_TUNING = Schedule(3, 1500, 3e-4)
+# Ten times this rate lets the chance in 1,000 ratings distort what the network already knows.
+FINE_TUNING = Schedule(3, 1500, 3e-5)
 FROM_SCRATCH = Schedule(25, 6000, 3e-3)
 
 

@@ -103,7 +103,7 @@ def test_a_reader_reaches_nothing_but_their_own_reading(api, study):
     assert answer(client, other, 0).status_code == 404
     assert client.get(f"/read/{reader.pk}/5.png").status_code == 404  # not due yet
     with_token = APIClient(HTTP_AUTHORIZATION=f"Token {create_token(reader.user, 'by mistake')}")
-    assert with_token.get(f"/api/studies/{study.pk}/csv/").status_code == 401
+    assert with_token.get(f"/api/studies/{study.pk}/csv/").status_code == 403
 
 
 def test_answers_count_once_in_their_order_and_not_in_practice(api, study):
