@@ -63,6 +63,8 @@ def check(site):
     site.finish()
     print(f"  every job of the demo done after {time.perf_counter() - start:.1f} s")
     site.json("plans/", "POST", files=samples.depth_files(0))
+    site.json("audits/", "POST", json={"simulated": True})
+    site.finish()
     assert site.call("GET", f"audits/{site.listed('audits')[0]['id']}/pdf/").ok
     site.stop()
 

@@ -24,7 +24,7 @@ def facts(site):
         "doses": site.listed(f"exams/{exam}/history")[-1]["summary"],
         "events": sorted(event["ctdivol_mgy"] for event in site.listed("events")),
         "studies": [study["name"] for study in site.listed("studies")],
-        "lung_top_z_mm": [plan["lung_top_z_mm"] for plan in site.listed("plans")],
+        "lung_top_z_mm": [row["plan"]["lung_top_z_mm"] for row in site.listed("plans")],
     }
 
 
