@@ -44,7 +44,9 @@ def find_florence(overview: Overview, uniform: set[int]) -> Placement | None:
         return None
 
     modules = []
-    bands = np.array([_band((image - background_hu) * mask, grid.pixel_mm) for image in images])
+    bands = np.array(
+        [_band((image.astype("f4") - background_hu) * mask, grid.pixel_mm) for image in images]
+    )
     for block in _blocks(
         bands, mask, overview.volume.z_mm[slices], slice_spacing_mm(overview.volume), one_rod
     ):

@@ -11,7 +11,7 @@ from ml.phantoms.geometry import blur, field_margin_mm
 from ml.phantoms.layouts import Module
 from ml.phantoms.outlines import Overview
 from ml.phantoms.structure import SLAB_MM, robust_sd
-from ml.types import Floats, Mask
+from ml.types import Floats, Ints, Mask
 
 ANGLES = 240
 BLANK_TOLERANCE_HU = 100.0
@@ -36,7 +36,11 @@ class Rings:
     """Circles about the phantom's center in each slice; rolling a module slides it along them."""
 
     def __init__(
-        self, overview: Overview, images: Sequence[Floats], centers: Sequence[complex], z_mm: Floats
+        self,
+        overview: Overview,
+        images: Sequence[Floats | Ints],
+        centers: Sequence[complex],
+        z_mm: Floats,
     ) -> None:
         self.overview, self.images, self.z_mm = overview, images, z_mm
         self.centers = np.array(centers, np.complex64)
@@ -49,7 +53,9 @@ class Rings:
         if key not in self._rings:
             grid = self.overview.grid
             if blur_mm not in self._stacks:
-                blurred = [blur(image, blur_mm / grid.pixel_mm) for image in self.images]
+                blurred = [
+                    blur(image.astype("f4"), blur_mm / grid.pixel_mm) for image in self.images
+                ]
                 self._stacks[blur_mm] = np.array(blurred)
             circle = key[1] * np.exp(2j * np.pi * np.arange(ANGLES) / ANGLES).astype(np.complex64)
             places = self.centers[:, None] + circle

@@ -20,7 +20,7 @@ from ml.physics.body import (
     outer_contours,
     water_equivalent_diameter,
 )
-from ml.types import Floats
+from ml.types import Floats, Ints
 
 SMALLEST_RADIUS_MM = 18.0
 ELLIPTICAL = 0.008  # an irregularity below this is only that of the pixels
@@ -45,7 +45,7 @@ class Outline:
 @dataclass(frozen=True, eq=False)
 class Overview:
     volume: Volume
-    images: Floats  # (slice, row, column), with pixels of 1.5 to 3 mm
+    images: Ints  # (slice, row, column), with pixels of 1.5 to 3 mm
     grid: Grid
     outlines: list[Outline | None]
 
@@ -71,7 +71,7 @@ def look_over(volume: Volume) -> Overview:
     return Overview(volume, images, grid, [find_outline(volume, i, grid) for i in images])
 
 
-def coarse_images(volume: Volume, slices: slice | list[int]) -> tuple[Floats, Grid]:
+def coarse_images(volume: Volume, slices: slice | list[int]) -> tuple[Ints, Grid]:
     images, pixel_mm = coarsen(volume.hu[slices], volume.pixel_mm)
     fine, shift_mm = Grid.of(volume), (pixel_mm - volume.pixel_mm) / 2
     rows, columns = images.shape[1:]
@@ -83,7 +83,7 @@ def middle_outline(volume: Volume, slices: Sequence[int]) -> Outline | None:
     return find_outline(volume, images[0], grid)
 
 
-def find_outline(volume: Volume, image: Floats, grid: Grid) -> Outline | None:
+def find_outline(volume: Volume, image: Ints, grid: Grid) -> Outline | None:
     # A phantom is solid, so opening it first parts it from the shell of a table that it lies on.
     solid = (image > BODY_THRESHOLD_HU).view(np.uint8)
     kernel = disc_kernel(TABLE_SHELL_MM / 2 / grid.pixel_mm)
@@ -114,7 +114,7 @@ def _largest(mask: NDArray[Any], grid: Grid) -> NDArray[np.int32] | None:
     return contour
 
 
-def _describe(volume: Volume, image: Floats, grid: Grid, contour: NDArray[np.int32]) -> Outline:
+def _describe(volume: Volume, image: Ints, grid: Grid, contour: NDArray[np.int32]) -> Outline:
     body = fill(contour, image.shape)
     wed_cm = water_equivalent_diameter(image, body, grid.pixel_mm)
     points = (contour * grid.pixel_mm + (grid.left_mm, grid.top_mm)).astype(np.float32)

@@ -103,7 +103,10 @@ def _within(part: Part, along_mm: Floats, seam_mm: float = 0.0) -> Mask:
 
 def _rings(overview: Overview, groups: list[list[int]]) -> Rings:
     """With one image for each group of slices."""
-    images = [overview.images[g].mean(axis=0) if g[1:] else overview.images[g[0]] for g in groups]
+    images = [
+        overview.images[g].mean(axis=0, dtype="f4") if g[1:] else overview.images[g[0]]
+        for g in groups
+    ]
     outlines = (overview.outlines[group[len(group) // 2]] for group in groups)
     centers = [complex(outline.x_mm, outline.y_mm) for outline in outlines if outline]
     return Rings(overview, images, centers, overview.volume.z_mm[[group[0] for group in groups]])

@@ -17,6 +17,7 @@ SHORTEST_SECTION_MM = 12.0
 SAME_SIZE = 0.10
 SAME_EXPOSURE = 0.25  # along one pass, where the tube current may be modulated
 SAME_PASS_EXPOSURE = 0.03
+SLICES_AT_ONCE = 256  # bounds memory
 STEP_IN_SIZE = 0.015
 STEP_IN_PLACE_MM = 3.0
 STEP_IN_MATERIAL_HU = 12.0
@@ -175,7 +176,8 @@ def _plain_part(overview: Overview, run: list[int]) -> Section | None:
     room, field_mm = overview.room(run)
     searched = replace(room, radius_mm=min(0.7 * room.radius_mm, field_mm - 1.5))
     rod = central_rod(overview, run, searched) if math.isfinite(room.radius_mm) else None
-    plain = plain_slices(overview, run, searched, rod)
+    parts = np.array_split(run, math.ceil(len(run) / SLICES_AT_ONCE))
+    plain = [i for part in parts for i in plain_slices(overview, part.tolist(), searched, rod)]
     return Section(tuple(plain), region, (rod,) if rod else ()) if plain else None
 
 

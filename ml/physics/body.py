@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ml.formats.shrinking import shrink, shrink_factor
-from ml.types import Floats, Mask
+from ml.types import Floats, Ints, Mask
 
 BODY_THRESHOLD_HU = -500
 FINEST_COARSE_PIXEL_MM = 1.5
 TABLE_SHELL_MM = 9.0  # anything thinner is a table, a blanket or a cable
 
 
-def coarsen(hu: NDArray[np.int16], pixel_mm: float) -> tuple[Floats, float]:
+def coarsen(hu: NDArray[np.int16], pixel_mm: float) -> tuple[NDArray[np.int16], float]:
     """Average a (slice, row, column) stack in square blocks to pixels of 1.5 to 3 mm.
 
-    The top left corner stays where it is. Returns float32 HU and the new pixel size.
+    The top left corner stays where it is. Also returns the new pixel size.
     """
     factor = shrink_factor(pixel_mm, hu.shape[1:], FINEST_COARSE_PIXEL_MM)
-    coarse = np.empty((len(hu), hu.shape[1] // factor, hu.shape[2] // factor), np.float32)
+    coarse = np.empty((len(hu), hu.shape[1] // factor, hu.shape[2] // factor), np.int16)
     for index, full in enumerate(hu):
         coarse[index] = shrink(full, factor)
     return coarse, pixel_mm * factor
@@ -47,7 +47,7 @@ def fill(contour: NDArray[np.int32], shape: tuple[int, ...]) -> Mask:
     return mask.view(bool)
 
 
-def water_equivalent_diameter(image: Floats, body: Mask, pixel_mm: float) -> float:
+def water_equivalent_diameter(image: Floats | Ints, body: Mask, pixel_mm: float) -> float:
     """WED in cm after AAPM Report 220, over the body and the partial pixels along its edge."""
     with_rim = cv2.dilate(body.view(np.uint8), np.ones((3, 3), np.uint8))
     water_pixels = (cv2.mean(image, with_rim)[0] / 1000 + 1) * cv2.countNonZero(with_rim)

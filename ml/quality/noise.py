@@ -15,7 +15,7 @@ from ml.phantoms.sections import Section
 from ml.quality.rings import remove_rings
 from ml.types import Floats, Ints, Mask, UnusableInput
 
-MOST_PIXELS = 12_000_000  # bounds memory; this many already fix d' to a fraction of a percent
+MOST_PIXELS = 8_000_000  # bounds memory; this many already fix d' to a fraction of a percent
 LEAST_NOISE_HU = 0.2
 PADDING_MM = 8.0
 LONGEST_LAG_MM = 30.0
