@@ -4,7 +4,7 @@ import datetime
 from dataclasses import asdict
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Count, Max
 from django.urls import reverse
 from django.utils import timezone
@@ -159,7 +159,8 @@ def record_of(audit: Audit | None, protocol: Protocol) -> dict[str, Any] | None:
 
 def seed_levels(**_: Any) -> None:
     """The UK's levels, for a site that has none."""
-    if not ReferenceLevel.objects.exists():
+    migrated = ReferenceLevel._meta.db_table in connection.introspection.table_names()
+    if migrated and not ReferenceLevel.objects.exists():
         ReferenceLevel.objects.bulk_create(ReferenceLevel(**asdict(level)) for level in UK_LEVELS)
 
 
