@@ -119,6 +119,7 @@ class TrainingViewSet(viewsets.ReadOnlyModelViewSet):
         detail=False,
         methods=["get", "put"],
         url_path="in-use",
+        metadata_class=None,  # OPTIONS would look for the one row that a PUT changes
         serializer_class=serializers.WeightsChoiceSerializer,
     )
     def in_use(self, request: Request) -> Response:

@@ -81,19 +81,19 @@ def check(site, accepted):
     site.run("backup", site.folder / "backup")  # which fails if a row's file is gone
 
 
+def _running(site):
+    jobs = site.listed("jobs", status="running")
+    return {(job["id"], job["attempts"], job["progress"]) for job in jobs}
+
+
 def survive(site, victims, rng):
-    sender, busy = Sender(site.start(workers=2)), 0
+    sender = Sender(site.start(workers=2))
     sender.start()
     for victim in victims:
-        # Mostly wait for a job to be under way, but not for one that a dead server has left.
-        deadline = time.monotonic() + 5
-        before = site.listed("jobs", status="running")
-        while (running := site.listed("jobs", status="running")) in ([], before):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
+        # Wait for work to go on. A killed worker's job looks running too, but stands still.
+        before = _running(site)
+        eventually(lambda before=before: _running(site) - before)
         time.sleep(rng.uniform(0, 0.3))
-        busy += bool(running)
         kill(site, victim, rng)
     sender.done.set()
     sender.join()
@@ -108,7 +108,7 @@ def survive(site, victims, rng):
     check(site, sender.accepted)
     again = sum(job["attempts"] > 1 for job in site.listed("jobs"))
     return (
-        f"{dict(Counter(victims))} killed, {busy} times with a job running. "
+        f"{dict(Counter(victims))} killed. "
         f"{len(sender.accepted)} uploads, all whole. {again} jobs ran again by themselves, "
         f"{len(given_up)} needed Retry."
     )

@@ -57,6 +57,10 @@ def test_absurd_requests_are_refused_and_do_not_crash(api):
     assert api.get("/api/curves/", {"protocol": "1e40"}).status_code == expected
 
 
+def test_options_of_a_put_without_a_row_does_not_crash(api):
+    assert api.options("/api/planner-trainings/in-use/").status_code == 405
+
+
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
     row = ["=1+1", "\t@SUM(A1)", "a;=2", "-air", -970.5, None]
     lines = csv_response("a.csv", "abcdef", [row]).content.decode().splitlines()
