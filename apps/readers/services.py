@@ -27,8 +27,10 @@ MOST_READERS = 100
 
 def usable_points() -> QuerySet[Point]:
     """The measured sections that have a CTDIvol."""
-    return Point.objects.filter(CURRENT_POINT, stated__ctdivol_mgy__gt=0).select_related(
-        "series", "curve__analysis__protocol__scanner"
+    return (
+        Point.objects.filter(CURRENT_POINT)
+        .exclude(stated__ctdivol_mgy=None)
+        .select_related("series", "curve__analysis__protocol__scanner")
     )
 
 

@@ -247,3 +247,11 @@ def test_a_protocol_page_says_that_a_cnn_is_model_labelled_or_out_of_range(api, 
     page = browser.get(address).text
     assert "Model-labelled" in page and "training range: the lesion" in page
     assert not listed(api, "measurements")
+
+
+def test_a_series_without_a_ctdivol_cannot_join_a_study(api, tmp_path):
+    upload(api, write_ladder(tmp_path, (4,), states_dose=False))
+    series = [each["id"] for each in listed(api, "series")]
+    sent = {"name": "Liver", "series": series, "cases": 12, "diameters_mm": [4]}
+    response = api.post("/api/studies/", sent, format="json")
+    assert (response.status_code, "with a CTDIvol" in response.text) == (400, True)
