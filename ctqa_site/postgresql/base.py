@@ -4,6 +4,7 @@ Transactions take turns, text has no length limit, and JSON comes back exactly a
 So one code serves both, and every SQLite site can move.
 """
 
+from datetime import UTC
 from typing import Any
 
 from django.db.backends.base.operations import BaseDatabaseOperations
@@ -15,6 +16,10 @@ WRITE_LOCK = int.from_bytes(b"ctqa")
 
 class DatabaseOperations(operations.DatabaseOperations):
     adapt_json_value = BaseDatabaseOperations.adapt_json_value
+
+    def adapt_datetimefield_value(self, value: Any) -> Any:
+        # A filter may carry an offset of up to 24 hours, and PostgreSQL takes only 16.
+        return value and value.astimezone(UTC)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):

@@ -57,6 +57,10 @@ def test_absurd_requests_are_refused_and_do_not_crash(api):
     assert api.get("/api/curves/", {"protocol": "1e40"}).status_code == expected
 
 
+def test_a_filter_takes_any_time_zone(api):
+    assert listed(api, "uploads", created_at__gte="2025-01-01T00:00:00+22:00") == []
+
+
 def test_options_of_a_put_without_a_row_does_not_crash(api):
     assert api.options("/api/planner-trainings/in-use/").status_code == 405
 
