@@ -57,7 +57,9 @@ def coverage(repeats: int = 300) -> None:
     need_mgy = true_optimum_mgy(SCANNER, task, EFFICIENCY, TRUTH_FIELDS)
     rows, optima = [], []
     for repeat in range(repeats):
-        ladder = [simulate(water, SCANNER, d, 10_000 + 8 * repeat + n) for n, d in enumerate(DOSES_MGY)]
+        ladder = [
+            simulate(water, SCANNER, d, 10_000 + 8 * repeat + n) for n, d in enumerate(DOSES_MGY)
+        ]
         rows.append([(e.measurement.lauc, *e.measurement.lauc_ci) for e in ladder])
         curves = (fit_curve(part).optimum for part in (ladder, ladder[::3]))
         optima.append([(o.ctdivol_mgy, *(o.ci_mgy or ())) for o in curves])

@@ -48,7 +48,7 @@ def check_known(migrations: list[Migration], of: str) -> None:
 
 
 def _models(migrations: list[Migration]) -> list[type[Model]]:
-    state = MigrationLoader(None).project_state(migrations)  # type: ignore[arg-type]
+    state = MigrationLoader(None).project_state(migrations)
     return state.apps.get_models(include_auto_created=True)
 
 
