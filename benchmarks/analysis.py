@@ -21,11 +21,12 @@ PHANTOMS: dict[str, tuple[Scene, Scanner]] = {
     "200 mm water, 0.45 mm pixels": ((Shape(200, 200, 1000),), Scanner(pixel_mm=0.45)),
 }
 PEAK_MEMORY = """
-import resource, sys, time
+import sys, time
 from benchmarks.analysis import analyze, Path
 start = time.perf_counter()
 analyze(Path(sys.argv[1]))
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+peak_kib = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+print(time.perf_counter() - start, int(peak_kib) * 1024 / 1e9)
 """
 
 
@@ -78,5 +79,5 @@ def growth() -> None:
 if __name__ == "__main__":
     for name, (scene, scanner) in PHANTOMS.items():
         ladder(name, scene, scanner)
-    if sys.platform == "linux":  # where ru_maxrss is in KiB
+    if sys.platform == "linux":  # where a process can read its own peak, without its parent's
         growth()

@@ -20,7 +20,7 @@ from ml.quality.noise import Noise, Nps
 from ml.quality.ttf import Ttf
 
 NPS_SIDE = 41
-PROFILE_SLICES = 40
+PROFILE_SLICES = 30
 
 
 @dataclass(frozen=True)

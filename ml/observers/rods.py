@@ -15,7 +15,7 @@ from ml.observers.inserted import blurred_disc, lesion_ttf
 from ml.observers.linear import Observer
 from ml.observers.search import Search, SearchCurve
 from ml.observers.task import DIAMETER_RANGE_MM, Task
-from ml.phantoms.geometry import Circle, field_margin_mm, mean_image, quadratic_basis
+from ml.phantoms.geometry import Circle, field_margin_mm, mean_image, shading
 from ml.phantoms.layouts import PlacedModule, Rod
 from ml.phantoms.sections import Section
 from ml.quality.noise import Noise, extract_noise
@@ -87,10 +87,7 @@ class RodImages:
         inside = grid.inside(section.region)
         image = (image - image[noise.mask].mean()) * inside
         # Shading is fitted to the background alone and carried on under the rods.
-        basis = quadratic_basis(grid, inside)
-        seen = basis[:, noise.mask.ravel()]
-        fit = np.linalg.solve(seen @ seen.T, seen @ image[noise.mask])
-        image -= (fit @ basis).reshape(image.shape)
+        image -= next(shading((image * noise.mask)[None], noise.mask))
         self.image = (image - _local_mean(image, noise)) * inside
         self.transform = fft.rfft2(self.image, (noise.size, noise.size))
         self.rods = [
@@ -101,7 +98,8 @@ class RodImages:
         ]
         # What is left of the mean between the rods says how well the mean at a rod is known,
         # whatever the correlation of the slices or the artifacts that they share.
-        self.residual = Noise((self.image * noise.mask)[None], noise.mask, grid)
+        between = fft.rfft2(self.image * noise.mask, (noise.size, noise.size))
+        self.residual_power = noise.power_from(between[None])
 
     def nominal_hu(self, rod: Rod) -> float:
         return round(rod.hu - self.placed.module.background_hu, 1)
@@ -120,7 +118,7 @@ class RodImages:
 
     def answer_error(self, template: Floats, count: int) -> float:
         expected = self.noise.integral(self.noise.power * template**2) / len(self.placed.slices)
-        left = self.noise.integral(self.residual.power * template**2)
+        left = self.noise.integral(self.residual_power * template**2)
         return math.sqrt(max(expected, left) / count)
 
     def contrast(self, nominal_hu: float) -> Estimate:

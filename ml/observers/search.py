@@ -90,7 +90,7 @@ class Search:
         center = 1.4 * quantiles - 0.8
         self.weights = np.exp((quantiles**2 - center**2) / 2)
         self.weights /= self.weights.sum()
-        self.patches = around + np.outer(to_center, center).astype(np.float32)
+        self.patches = around + np.outer(to_center.astype("f4"), center.astype("f4"))
 
         # A place is a peak once it stands above this level.
         levels = around[1:] / np.maximum(1 - to_center[1:, None], 1e-4).astype(np.float32)

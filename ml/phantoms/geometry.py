@@ -1,7 +1,7 @@
 """Places in a slice, in mm from the image center with x to the right and y down."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -107,28 +107,25 @@ def field_margin_mm(volume: Volume, x_mm: Floats | float, y_mm: Floats | float) 
     return np.minimum(margin, volume.field_radius_mm - np.hypot(x_mm, y_mm))
 
 
-def quadratic_basis(grid: Grid, mask: Mask) -> Floats:
-    """Orthonormal rows that span second-order shading over the flattened mask, zero outside it."""
-    x = np.linspace(-1, 1, grid.columns, dtype=np.float32)
-    y = np.linspace(-1, 1, grid.rows, dtype=np.float32)[:, None]
-    terms = np.empty((6, *mask.shape), np.float32)
-    terms[0] = mask
-    for index, (earlier, factor) in enumerate(((0, x), (0, y), (1, x), (1, y), (2, y)), 1):
-        np.multiply(terms[earlier], factor, out=terms[index])
-    terms = terms.reshape(6, -1)
-    whitening = np.linalg.inv(np.linalg.cholesky((terms @ terms.T).astype(float)))
-    return whitening.astype(np.float32) @ terms
+def shading(images: Floats, mask: Mask) -> Iterator[Floats]:
+    """Each image's second-order fit, over its whole area. The images are zero outside the mask."""
+    down, across = (np.vander(np.linspace(-1, 1, n, dtype="f4"), 5, True) for n in mask.shape)
+    y, x = np.array([(0, 0), (0, 1), (1, 0), (0, 2), (1, 1), (2, 0)]).T
+    # Sums of powers over the mask hold the product of any two terms.
+    moments = (down.T @ mask.astype("f4") @ across).astype(float)
+    sums = (down[:, :3].T @ images @ across[:, :3])[:, y, x]
+    for fit in np.linalg.solve(moments[y[:, None] + y, x[:, None] + x], sums.T).T:
+        yield (down[:, y] * fit.astype("f4")) @ across[:, x].T
 
 
-def remove_shading(images: Floats | Ints, grid: Grid, mask: Mask) -> Floats:
+def remove_shading(images: Floats | Ints, mask: Mask) -> Floats:
     """Each image less its second-order fit over the mask, and zero outside the mask."""
-    basis = quadratic_basis(grid, mask)
-    flat = images.astype(np.float32).reshape(len(images), -1)
-    inside = mask.ravel().astype(np.float32)
-    for image, shading in zip(flat, flat @ basis.T, strict=True):  # one at a time stays in cache
-        image *= inside
-        image -= shading @ basis
-    return flat.reshape(images.shape)
+    inside = mask.astype(np.float32)
+    flat = np.multiply(images, inside, dtype=np.float32)
+    for image, fit in zip(flat, shading(flat, mask), strict=True):
+        fit *= inside
+        image -= fit
+    return flat
 
 
 def blur(image: Floats, sd_px: float) -> Floats:

@@ -35,7 +35,8 @@ class Section:
     def mask(self, grid: Grid) -> Mask:
         mask = grid.inside(self.region)
         for hole in self.holes:
-            mask &= ~grid.inside(hole)
+            part, rows, columns = grid.around(hole)
+            mask[rows, columns] &= ~part.inside(hole)
         return mask
 
 

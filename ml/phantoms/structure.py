@@ -26,7 +26,7 @@ def plain_slices(
     mask = grid.inside(searched)
     if rod:
         mask &= ~grid.inside(rod)
-    images = remove_shading(overview.images[run, rows, columns], grid, mask)
+    images = remove_shading(overview.images[run, rows, columns], mask)
     plain = ~_is_mottled(images, mask, grid)
     if searched.radius_mm > 4 * CENTER_MM:
         images = _remove_rings(images, mask, grid.distance_mm(searched) / grid.pixel_mm)
@@ -89,10 +89,15 @@ def _is_mottled(images: Floats, mask: Mask, grid: Grid) -> Mask:
 
 def _remove_rings(images: Floats, mask: Mask, radius_px: Floats) -> Floats:
     """Subtract from each slice what depends on the distance from the center alone."""
-    rings = np.arange(int(radius_px[mask].max()) + 2, dtype=np.float32)
-    hats = np.maximum(0, 1 - np.abs(radius_px.reshape(-1, 1) - rings)) * mask.reshape(-1, 1)
+    # Each pixel is shared between the two rings that it lies between.
+    pixels = np.flatnonzero(mask)
+    inner, share = np.divmod(radius_px.ravel()[pixels], 1)
+    hats = np.zeros((mask.size, int(inner.max()) + 2), np.float32)
+    hats[pixels, inner.astype(int)], hats[pixels, inner.astype(int) + 1] = 1 - share, share
     values = images.reshape(len(images), -1)
-    profile = values @ hats @ np.linalg.inv(hats.T @ hats + 1e-3 * np.eye(len(rings), dtype="f4"))
+    profile = (
+        values @ hats @ np.linalg.inv(hats.T @ hats + 1e-3 * np.eye(hats.shape[1], dtype="f4"))
+    )
     return images - (profile @ hats.T).reshape(images.shape)
 
 

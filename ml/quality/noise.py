@@ -88,12 +88,14 @@ class Noise:
         return self.power_of(slice(None))
 
     def power_of(self, slices: slice) -> Floats:
-        """The NPS of some slices.
+        return self.power_from(self.transforms[slices])
+
+    def power_from(self, transforms: NDArray[np.complex64]) -> Floats:
+        """The NPS of any images that are zero outside the mask.
 
         It is the transform of the autocovariance, and each lag is divided by the number of pixel
         pairs that the mask holds at that lag. So the mask's shape and holes leave no bias.
         """
-        transforms = self.transforms[slices]
         parts = transforms.view(np.float32)
         squares = np.einsum("nij,nij->ij", parts, parts) / len(transforms)
         covariance = fft.irfft2(squares[:, ::2] + squares[:, 1::2]) * self._lag_weights
@@ -150,7 +152,7 @@ def extract_noise(volume: Volume, section: Section) -> Noise:
     mask = section.mask(grid)
     spare = max(0, len(section.slices) - max(3, MOST_PIXELS // mask.size))
     slices = list(section.slices[spare // 2 : len(section.slices) - (spare + 1) // 2])
-    images = remove_shading(volume.hu[slices, rows, columns], grid, mask)
+    images = remove_shading(volume.hu[slices, rows, columns], mask)
     remove_rings(images, grid, mask, section.region)
 
     gram = _gram(images, grid)

@@ -238,5 +238,5 @@ def _transform(axis_mm: Floats, spread: Floats, window_mm: float) -> Floats:
     line_spread = np.diff(spread) * taper(np.abs(middles_mm) / window_mm, flat_until=0.5)
     # The real part keeps the even half of the line spread function. Unlike the magnitude, neither
     # noise nor an air gap around an insert can raise it.
-    ttfs = line_spread @ np.cos(2 * np.pi * middles_mm[:, None] * FREQUENCY_PER_MM)
+    ttfs = line_spread @ np.cos((2 * np.pi * middles_mm[:, None] * FREQUENCY_PER_MM).astype("f4"))
     return ttfs / ttfs[:, :1]
